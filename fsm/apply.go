@@ -78,6 +78,7 @@ func (h *handlers) beginEntry(stamp int64) {
 	s := h.state
 	stamp = max(stamp, 0)
 	s.Root.Clock, s.Root.StampMs = s.ClockAt(stamp), stamp
+	s.Activity.Entry(stamp)
 	s.Dedup.Advance()
 	h.consume.filterWork = 0
 }

@@ -261,6 +261,7 @@ func (h *liteHandler) drop(topic *lite.Topic, limit uint32, unread func(group ui
 	}
 	if s.LiteTopics.Trim(topic, count); topic.First == topic.Next {
 		s.LiteTopics.Delete(topic)
+		s.Activity.Topic(topic.Parent)
 		for cursor := range index.Cursors() {
 			if cursor.Lite() {
 				s.LiteTopics.ForgetProgress(cursor.Group, topic.Name)

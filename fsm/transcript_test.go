@@ -29,7 +29,9 @@ func TestTranscripts(t *testing.T) {
 	applied, ran := map[reflect.Type]int{}, 0
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		s := &script{rig: newRig(t, 512), claims: make(map[string]*statepb.Claim), handles: make(map[string]*statepb.TimerName)}
+		board := s.watch()
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
+			defer board.wantExact()
 			line := args{t, d}
 			if d.HasArg("now") {
 				s.now = epoch + line.millis("now")

@@ -22,3 +22,6 @@ func (s *Store) Lag(now int64) (lag Lag) {
 	}
 	return lag
 }
+
+// FirstDue is when a topic's earliest timer is due. The topic must have one.
+func (s *Store) FirstDue(topic uint64) int64 { return s.lanes[topic].first.due }

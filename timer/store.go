@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/ferrymq/ferry/fsm/activity"
 	"github.com/ferrymq/ferry/fsm/kv"
 )
 
@@ -19,6 +20,8 @@ const rangeDeleteFrom = 512
 type Config struct {
 	KV     *kv.Store
 	Logger hclog.Logger
+	// Activity may be nil.
+	Activity *activity.Log
 	// wheelTimers is about how many timers the wheel holds, 131,072 if zero.
 	wheelTimers int
 	// chunkTimers replaces the constant, unless it is zero.
@@ -27,15 +30,16 @@ type Config struct {
 
 // Store holds the pending timers of every topic.
 type Store struct {
-	kv      *kv.Store
-	logger  hclog.Logger
-	lanes   map[uint64]*lane
-	changed map[*lane]struct{}
-	pending uint64
-	eras    []era
-	cancels CancelLog
-	stale   staleLists
-	level   uint32
+	kv       *kv.Store
+	logger   hclog.Logger
+	activity *activity.Log
+	lanes    map[uint64]*lane
+	changed  map[*lane]struct{}
+	pending  uint64
+	eras     []era
+	cancels  CancelLog
+	stale    staleLists
+	level    uint32
 	// floors has, for some keys, a position below which they have no row. Otherwise
 	// a key that is cancelled or replaced again and again would pass all its tombstones each time.
 	floors map[topicKey]uint64
@@ -68,7 +72,7 @@ type lane struct {
 // New returns an empty store. Load fills it.
 func New(config Config) *Store {
 	s := &Store{
-		kv: config.KV, logger: config.Logger, cancels: CancelLog{kv: config.KV},
+		kv: config.KV, logger: config.Logger, cancels: CancelLog{kv: config.KV}, activity: config.Activity,
 		lanes: make(map[uint64]*lane), changed: make(map[*lane]struct{}), floors: make(map[topicKey]uint64),
 		oversized: make(map[*lane]struct{}), chunkTimers: cmp.Or(config.chunkTimers, chunkTimers),
 	}
@@ -141,6 +145,11 @@ func (s *Store) lane(topic uint64) *lane {
 	return l
 }
 
+func (s *Store) touch(l *lane) {
+	s.changed[l] = struct{}{}
+	s.activity.Topic(l.topic)
+}
+
 // Add makes a timer pending.
 func (s *Store) Add(t Timer) {
 	l, m := s.lane(t.Topic), t.dueKey()
@@ -157,7 +166,7 @@ func (s *Store) Add(t Timer) {
 	if l.chunks.add(m, s.chunkTimers) {
 		s.oversized[l] = struct{}{}
 	}
-	s.changed[l] = struct{}{}
+	s.touch(l)
 	s.wheel.added(l, m)
 }
 
@@ -168,7 +177,7 @@ func (s *Store) removed(l *lane, t Timer) {
 	l.Bytes -= uint64(t.Length)
 	s.pending--
 	l.chunks.remove(t.dueKey(), s.chunkTimers)
-	s.changed[l] = struct{}{}
+	s.touch(l)
 	s.wheel.remove(l, t.dueKey())
 	s.wheel.refill[l] = struct{}{}
 }
@@ -236,7 +245,7 @@ func (s *Store) findFirst(l *lane, from dueKey) {
 func (s *Store) Pause(topic uint64, paused bool) {
 	l := s.lane(topic)
 	l.Paused, l.Held = paused, false
-	s.changed[l] = struct{}{}
+	s.touch(l)
 	s.wheel.refill[l] = struct{}{}
 	s.wheel.signal()
 }

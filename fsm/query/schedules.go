@@ -5,6 +5,7 @@ import (
 
 	"github.com/ferrymq/ferry/fsm/schedule"
 	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -38,6 +39,7 @@ func (r *Reader) Schedule(name string) (*Schedule, error) {
 func (r *Reader) Schedules(ctx context.Context, request *apipb.SchedulesRequest, visible func(topic string) bool) (page []*Schedule, more bool, err error) {
 	const rowsPerLock = 256
 	selected, bytes := schedule.Query{Prefix: request.Prefix, After: request.Page}, 0
+	matches := filter.Containing(request.Match)
 	for rows := rowsPerLock; rows == rowsPerLock && !more && err == nil; {
 		if err = ctx.Err(); err != nil {
 			break
@@ -51,7 +53,7 @@ func (r *Reader) Schedules(ctx context.Context, request *apipb.SchedulesRequest,
 				selected.Topic = topic.Id
 			}
 			v.Schedules.Scan(selected, func(name string, stored *statepb.Schedule) bool {
-				if stored != nil && visible(v.Catalog.TopicsByID[stored.TopicId].Name) {
+				if stored != nil && matches(name) && visible(v.Catalog.TopicsByID[stored.TopicId].Name) {
 					if bytes += int(stored.MessageBytes) + stored.SizeVT(); len(page) == limits.PageSize(request.Limit) || bytes > limits.ReplyBytes {
 						more = true
 						return false

@@ -9,6 +9,8 @@ import (
 type ackSet struct {
 	floor uint64
 	above *roaring64.Bitmap
+	// added counts the calls of add for a Meter.
+	added uint64
 }
 
 // newAckSet starts with the offsets below floor, and those of others, which may be nil.
@@ -74,8 +76,10 @@ func (s *ackSet) has(offset uint64) bool { return offset < s.floor || s.above.Co
 
 func (s *ackSet) add(offset uint64) {
 	if offset > s.floor {
+		s.added++
 		s.above.Add(offset)
 	} else if offset == s.floor {
+		s.added++
 		s.floor++
 		s.settle()
 	}

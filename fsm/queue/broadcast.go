@@ -42,6 +42,7 @@ func (q *Queues) HasTie(group, topic uint64) bool {
 // Tie notes that a broadcast group reads a topic.
 func (q *Queues) Tie(group, topic uint64) {
 	if _, tied := q.ties[group][topic]; !tied {
+		q.activity.Subscription(group, topic)
 		q.addTie(group, topic)
 		q.kv.Set(tieKey(group, topic), nil)
 	}
@@ -49,6 +50,7 @@ func (q *Queues) Tie(group, topic uint64) {
 
 // Untie undoes Tie, which must have been done.
 func (q *Queues) Untie(group, topic uint64) {
+	q.activity.Subscription(group, topic)
 	q.kv.Delete(tieKey(group, topic))
 	if delete(q.ties[group], topic); len(q.ties[group]) == 0 {
 		delete(q.ties, group)

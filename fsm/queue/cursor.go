@@ -35,6 +35,10 @@ type Cursor struct {
 	checked checked
 	// dirty says that the cursor is in the changed set.
 	dirty bool
+	// metered is the index's Next at the last TakeMeter, plus the messages since that were for other groups.
+	metered uint64
+	// oldest caches OldestClock.
+	oldest entryClock
 }
 
 // Lite reports whether the group reads the topic through lite subscriptions.
@@ -280,6 +284,7 @@ func (c *Cursor) InFlight(clock int64) (count uint64) {
 func (c *Cursor) Oldest() (Entry, error) { return c.index.Get(c.finished.floor) }
 
 func (c *Cursor) touch() {
+	c.shared.activity.Subscription(c.Group, c.Topic)
 	if c.index.noneReleased = false; !c.dirty {
 		c.shared.changed[c], c.dirty = struct{}{}, true
 	}

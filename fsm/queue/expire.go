@@ -67,7 +67,7 @@ func (x *Index) Expire(clock int64, expires func(Entry) bool, leaving func(offse
 		x.removed.RemoveRange(before, x.First())
 	}
 	x.trimLists()
-	x.unflushed = true
+	x.touch()
 	if !x.HasGroups() && unclaimed > 0 {
 		return []Unread{{Count: unclaimed}}, nil
 	}
@@ -84,6 +84,7 @@ func (x *Index) Expire(clock int64, expires func(Entry) bool, leaving func(offse
 }
 
 func (c *Cursor) expire(first uint64, clock int64) (count uint64) {
+	defer c.finished.recount(c.finished.added)
 	// The oldest unfinished message is never in a FIFO line. Finishing it may lease its successor.
 	for ; c.finished.floor < min(first, c.state.Reach); count++ {
 		offset := c.finished.floor
@@ -157,9 +158,11 @@ func (x *Index) Remove(offset uint64, entry Entry, clock int64) {
 			c.dropPassed(roaring64.BitmapOf(offset))
 		}
 		c.histories.drop(offset)
+		added := c.finished.added
 		if attempts := c.Drop(offset, entry, clock); attempts > 0 {
 			c.outcomes.set(offset, outcomeRemoved, attempts)
 		}
+		c.finished.recount(added)
 	}
 }
 
@@ -169,7 +172,7 @@ func (x *Index) vacate(offset uint64, entry Entry) {
 	}
 	x.removed.Add(offset)
 	x.state.Bytes -= uint64(entry.Length)
-	x.unflushed = true
+	x.touch()
 	if offset < x.state.KeptEnd {
 		x.dropEntry(offset, entry)
 	}

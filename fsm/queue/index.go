@@ -56,6 +56,8 @@ type Index struct {
 	checked                   checked
 	// unflushed says that the next Flush must write the state.
 	unflushed bool
+	// metered is Next at the last TakeArrivals.
+	metered uint64
 }
 
 // First is the oldest offset that the topic holds.
@@ -82,7 +84,7 @@ func (x *Index) Append(entry Entry) (offset uint64) {
 	}
 	x.state.Next++
 	x.state.Bytes += uint64(entry.Length)
-	x.unflushed = true
+	x.touch()
 	x.shared.dirtyBytes += entryBytes
 	if entry.Priority > 0 {
 		x.rank(entry.Priority, offset)
@@ -94,11 +96,18 @@ func (x *Index) Append(entry Entry) (offset uint64) {
 		for _, c := range x.cursors {
 			if !entry.IsFor(c.Group) {
 				c.finished.add(offset)
+				c.metered, c.finished.added = c.metered+1, c.finished.added-1
 				c.touch()
 			}
 		}
 	}
 	return offset
+}
+
+// touch notes a change to the messages that the topic holds.
+func (x *Index) touch() {
+	x.unflushed = true
+	x.shared.activity.Topic(x.topic)
 }
 
 // Get returns the entry at an offset that the index holds.

@@ -225,5 +225,5 @@ func (x *Index) passOver(offset uint64, entry Entry) {
 		x.dropEntry(offset, entry)
 	}
 	x.state.KeptEnd = offset + 1
-	x.unflushed = true
+	x.touch()
 }

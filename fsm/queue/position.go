@@ -100,6 +100,9 @@ func (q QueueCursor) WouldMove(to uint64, filters bool) bool {
 // filter. To is at most the queue's end. An unfinished move goes on when it is repeated.
 func (q QueueCursor) Move(to uint64, poll Poll) (finished int, _ *Batch) {
 	c, list := q.cursor, q.list()
+	if q.AwaitsStart() {
+		defer c.finished.recount(c.finished.added)
+	}
 	at, to := q.committed(), max(to, list.First())
 	progress := q.progress()
 	if at > to {

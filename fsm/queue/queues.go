@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ferrymq/ferry/fsm/activity"
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -28,6 +29,8 @@ type Config struct {
 	// OnLiteChange is called when a lite group's lease or ack changes, with the hash of the
 	// lite topic's name.
 	OnLiteChange func(c *Cursor, order uint64)
+	// Activity may be nil.
+	Activity *activity.Log
 }
 
 // Queues holds every index and cursor.
@@ -55,6 +58,7 @@ type shared struct {
 	// A new cursor's tokens start above tokenFloor.
 	tokenFloor   uint64
 	onLiteChange func(c *Cursor, order uint64)
+	activity     *activity.Log
 
 	// changed has the cursors that the next Flush must write.
 	changed map[*Cursor]struct{}
@@ -76,7 +80,7 @@ func Load(config Config) *Queues {
 	q := &Queues{
 		indexes: make(map[uint64]*Index), groups: make(map[uint64]map[uint64]*Cursor), ties: make(map[uint64]map[uint64]struct{}),
 		shared: &shared{
-			dir: config.Dir, kv: store, level: config.Level, root: config.Root, tokenFloor: config.TokenFloor, onLiteChange: config.OnLiteChange,
+			dir: config.Dir, kv: store, level: config.Level, root: config.Root, tokenFloor: config.TokenFloor, onLiteChange: config.OnLiteChange, activity: config.Activity,
 			changed:       make(map[*Cursor]struct{}),
 			onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
 			pulling: make(map[*Cursor]struct{}), chunks: chunkStore{kv: store, growing: make(map[chunkID][]uint64)},
@@ -115,7 +119,7 @@ func Load(config Config) *Queues {
 }
 
 func (q *Queues) addIndex(topic uint64, state *statepb.Index) *Index {
-	x := &Index{shared: q.shared, topic: topic, state: state, saved: state.Next, cursors: make(map[uint64]*Cursor)}
+	x := &Index{shared: q.shared, topic: topic, state: state, saved: state.Next, metered: state.Next, cursors: make(map[uint64]*Cursor)}
 	if len(state.Removed) > 0 {
 		x.removed = q.decodeBitmap(&state.Removed)
 	}
@@ -133,7 +137,7 @@ func (q *Queues) addCursor(group, topic uint64, state *statepb.Cursor) *Cursor {
 	}
 	c := &Cursor{
 		Group: group, Topic: topic, shared: q.shared, index: q.indexes[topic], siblings: q.groups[group], prefix: prefix,
-		state: state, finished: finished, outcomes: outcomes{q.kv, prefix}, lines: lines{q.kv, prefix},
+		state: state, finished: finished, outcomes: outcomes{q.kv, prefix}, lines: lines{q.kv, prefix}, metered: q.indexes[topic].Next(),
 	}
 	c.leases = leases{shared: q.shared, prefix: prefix, count: [classes]uint64{
 		retry:       state.Leases - state.LastAttempts - state.Followers - state.Parked,
@@ -291,6 +295,7 @@ func (q *Queues) ForgetCursor(c *Cursor) {
 }
 
 func (q *Queues) deleteCursor(c *Cursor, deleteRows func(prefix kv.Key)) {
+	q.activity.Subscription(c.Group, c.Topic)
 	c.countSuspect(-int(c.state.Suspects))
 	q.kv.Delete(kv.TableCursors.Key().Uint(c.Group, c.Topic))
 	deleteRows(c.prefix)

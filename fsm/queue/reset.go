@@ -4,6 +4,7 @@ import "github.com/ferrymq/ferry/internal/pb/statepb"
 
 // Reset marks everything before an offset as finished, and nothing from that offset on.
 func (c *Cursor) Reset(offset uint64) {
+	defer c.finished.recount(c.finished.added)
 	c.shared.kv.DeletePrefix(c.prefix)
 	c.finished = newAckSet(offset, c.index.removed)
 	c.state.Start, c.state.Filter, c.state.HistoryFrom, c.passed = offset, nil, 0, nil
@@ -57,6 +58,7 @@ func (c *Cursor) Reopen(offset uint64, entry Entry) {
 
 // PassOver moves a lite group past a message, unless it has finished it.
 func (c *Cursor) PassOver(offset uint64, entry Entry, clock int64) {
+	defer c.finished.recount(c.finished.added)
 	if !c.finished.has(offset) {
 		c.outcomes.set(offset, outcomeSkipped, c.Drop(offset, entry, clock))
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/fsm/activity"
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -27,17 +28,18 @@ type Catalog struct {
 	TopicsByID map[uint64]*statepb.Topic
 	GroupsByID map[uint64]*statepb.Group
 
-	kv *kv.Store
+	kv       *kv.Store
+	activity *activity.Log
 	// liteGroups has the groups that name each lite parent, which need not exist.
 	liteGroups map[string][]*statepb.Group
 	// broadcasts has the names of the broadcast groups.
 	broadcasts sync.Map
 }
 
-func (c *Catalog) load(store *kv.Store) {
+func (c *Catalog) load(store *kv.Store, log *activity.Log) {
 	c.Topics, c.Groups = btree.Map[string, *statepb.Topic]{}, btree.Map[string, *statepb.Group]{}
 	c.TopicsByID, c.GroupsByID = make(map[uint64]*statepb.Topic), make(map[uint64]*statepb.Group)
-	c.kv, c.liteGroups = store, make(map[string][]*statepb.Group)
+	c.kv, c.activity, c.liteGroups = store, log, make(map[string][]*statepb.Group)
 	kv.ScanValues(store, kv.TableTopics.Key(), c.AddTopic)
 	kv.ScanValues(store, kv.TableGroups.Key(), c.AddGroup)
 	c.broadcasts.Clear()
@@ -57,11 +59,13 @@ func (c *Catalog) ConfigureTopic(topic *statepb.Topic, change *apipb.TopicConfig
 	topic.Config = topic.Config.CloneVT()
 	proto.Merge(topic.Config, change)
 	c.kv.Write(kv.TableTopics.Key().Uint(topic.Id), topic)
+	c.activity.Topic(topic.Id)
 }
 
 // RemoveTopic undoes AddTopic and ConfigureTopic.
 func (c *Catalog) RemoveTopic(topic *statepb.Topic) {
 	c.kv.Delete(kv.TableTopics.Key().Uint(topic.Id))
+	c.activity.Topic(topic.Id)
 	c.Topics.Delete(topic.Name)
 	delete(c.TopicsByID, topic.Id)
 }
@@ -86,11 +90,13 @@ func (c *Catalog) SetGroupConfig(group *statepb.Group, config *apipb.GroupConfig
 // StoreGroup stores a change to a group's other fields.
 func (c *Catalog) StoreGroup(group *statepb.Group) {
 	c.kv.Write(kv.TableGroups.Key().Uint(group.Id), group)
+	c.activity.Group(group.Id)
 }
 
 // RemoveGroup undoes AddGroup and SetGroupConfig.
 func (c *Catalog) RemoveGroup(group *statepb.Group) {
 	c.kv.Delete(kv.TableGroups.Key().Uint(group.Id))
+	c.activity.Group(group.Id)
 	c.moveLiteGroup(group, group.Config.GetLiteParent(), "")
 	c.broadcasts.Delete(group.Name)
 	c.Groups.Delete(group.Name)

@@ -29,6 +29,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/fsm/activity"
 	"github.com/ferrymq/ferry/fsm/dedup"
 	"github.com/ferrymq/ferry/fsm/imports"
 	"github.com/ferrymq/ferry/fsm/kv"
@@ -64,8 +65,9 @@ type View struct {
 	// Recent has the latest decisions of transactions, redrives, removals and departures of broadcast clients.
 	Recent *kv.Recent
 
-	SQL    filter.Cache
-	Damage *DamageReporter
+	SQL      filter.Cache
+	Damage   *DamageReporter
+	Activity activity.Log
 
 	kv  *kv.Store
 	log atomic.Pointer[commitlog.Log]
@@ -108,7 +110,7 @@ type Config struct {
 func New(config Config) *State {
 	s := &State{KV: config.KV, indexDir: config.IndexDir}
 	s.kv, s.Damage = config.KV, newDamageReporter(config.Logger, config.OnDamage)
-	s.Timers = timer.New(timer.Config{KV: config.KV, Logger: config.Logger})
+	s.Timers = timer.New(timer.Config{KV: config.KV, Logger: config.Logger, Activity: &s.Activity})
 	s.Schedules = schedule.New(config.KV)
 	return s
 }
@@ -138,12 +140,13 @@ func (s *State) Load() error {
 	if root.FeatureLevel > FeatureLevel {
 		return fmt.Errorf("the data is at feature level %d, and this program knows %d; run a newer Ferry", root.FeatureLevel, FeatureLevel)
 	}
-	s.Catalog.load(s.KV)
+	s.Activity.Forget()
+	s.Catalog.load(s.KV, &s.Activity)
 	s.Clients = loadBroadcastClients(s.KV, root.Clock)
 	subscriptions, changes := lite.Load(lite.Config{KV: s.KV, ForkClock: root.Fork.GetClock()}), &s.Changes
 	s.Subscriptions, s.LiteTopics = subscriptions, lite.LoadTopics(lite.Config{KV: s.KV})
 	s.Queues = queue.Load(queue.Config{
-		Dir: s.indexDir, KV: s.KV, Root: root, Level: root.FeatureLevel, TokenFloor: root.Fork.GetTokenFloor(),
+		Dir: s.indexDir, KV: s.KV, Root: root, Level: root.FeatureLevel, TokenFloor: root.Fork.GetTokenFloor(), Activity: &s.Activity,
 		OnLiteChange: func(cursor *queue.Cursor, hash uint64) {
 			subscriptions.Changed(cursor.Topic, cursor.Group, hash, changes.AddMailbox)
 		},

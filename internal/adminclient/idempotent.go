@@ -47,6 +47,11 @@ var idempotent = map[string]bool{
 	apipb.Admin_Heartbeat_FullMethodName:          true,
 	apipb.Admin_AwaitChecks_FullMethodName:        true,
 
+	apipb.Admin_Overview_FullMethodName:   true,
+	apipb.Admin_RankTopics_FullMethodName: true,
+	apipb.Admin_RankGroups_FullMethodName: true,
+	apipb.Admin_History_FullMethodName:    true,
+
 	apipb.Admin_UpdateSchedule_FullMethodName:   true,
 	apipb.Admin_PauseSchedule_FullMethodName:    true,
 	apipb.Admin_DescribeSchedule_FullMethodName: true,

@@ -51,6 +51,7 @@ func (s SingleShard) Shards() []Shard { return []Shard{s.Only} }
 type Host interface {
 	leader.Host
 	Init(context.Context) error
+	Ready() error
 	Status(context.Context) *apipb.ClusterStatusResponse
 	ShortestUptime(context.Context) (shortest time.Duration, allUp bool)
 	Backup(ctx context.Context, timeout time.Duration, readIndex func(context.Context) (uint64, error)) (io.ReadCloser, error)
@@ -94,6 +95,7 @@ type Broker struct {
 	queueCalls
 	clientCalls
 	clientLister
+	overviewCalls
 
 	router      Router
 	dispatchers map[Shard]*dispatcher
@@ -124,6 +126,7 @@ func New(config Config) *Broker {
 	for _, shard := range config.Router.Shards() {
 		d := newDispatcher(b.ctx, shard, config)
 		b.dispatchers[shard] = d
+		b.running.Go(func() { d.board.Run(b.ctx) })
 		b.running.Go(func() {
 			d.followLeadership(leader.Config{
 				Host: config.Host, Shard: shard, Nodes: nodes, Conflicts: config.Conflicts, LockClock: config.LockClock, Memory: config.Memory, Logger: config.Logger,
@@ -137,6 +140,7 @@ func New(config Config) *Broker {
 	b.rosterCalls = rosterCalls{meta: b.meta, granted: new(atomic.Uint64)}
 	b.clientCalls = clientCalls{nodes: nodes, meta: b.meta}
 	b.clientLister = clientLister{nodes: nodes, shards: b.shardOf}
+	b.overviewCalls, b.node.board = overviewCalls{meta: b.meta, nodes: nodes}, b.meta.board
 	b.directory = &directory{meta: b.meta}
 	b.unanswered = newUnansweredReporter(b.meta)
 	b.running.Go(b.unanswered.run)

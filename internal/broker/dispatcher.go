@@ -13,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/stats"
 )
 
 // dispatcher follows one shard's leadership, so that calls can find its leader. While this
@@ -26,6 +27,7 @@ type dispatcher struct {
 	selfID    string
 	forwarder Forwarder
 	memory    *memory.Budget
+	board     *stats.Board
 
 	route atomic.Pointer[route]
 }
@@ -50,6 +52,7 @@ func newDispatcher(ctx context.Context, shard Shard, config Config) *dispatcher 
 		ctx: ctx, host: config.Host, shard: shard, fsm: shard.FSM(),
 		selfID: config.Host.Identity().Member.Id, forwarder: config.Forwarder, memory: config.Memory,
 	}
+	d.board = stats.New(stats.Config{Source: d.fsm.Query(), Now: shard.Now, Current: func() bool { return config.Host.Ready() == nil }})
 	d.route.Store(&route{replace: func() {}, changed: make(chan struct{})})
 	d.fsm.Watch(func(changes []fsm.Change) {
 		if local := d.route.Load().local; local != nil {
@@ -78,7 +81,7 @@ func (d *dispatcher) followLeadership(config leader.Config) {
 			next.local = nil
 		}
 		if leadership.Local && next.local == nil {
-			config.Term = leadership.Term
+			config.Term, config.Board = leadership.Term, d.board
 			next.local = leader.New(d.ctx, config)
 			leaders.Go(next.local.Run)
 		}

@@ -41,12 +41,15 @@ Leader level FeatureLevel Empty Level
 Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
 Leader lock-queues LockQueues LockQueues Result
 Leader moment Moment Empty Moment
+Leader overview Overview OverviewRequest OverviewResponse linearizable
 Leader peers ListPeers PeersRequest Peers
 Leader presence Presence Presence Empty
 Leader pull Pull PullRequest PullResponse MEMORY_LONG_POLL
 Leader purge PurgeDeadLetters DeadLetterSelection DeadLetterOutcome
 Leader queue-position QueuePosition Queue Position linearizable
 Leader queues DescribeQueues QueuesRequest QueueList linearizable
+Leader rank-groups RankGroups RankRequest GroupList MEMORY_PAGE linearizable
+Leader rank-topics RankTopics RankRequest TopicList MEMORY_PAGE linearizable
 Leader read-messages ReadMessages ReadRequest ReadResponse MEMORY_MESSAGES linearizable
 Leader receive Receive ReceiveRequest ReceiveResponse MEMORY_LONG_POLL
 Leader redrive RedriveDeadLetters DeadLetterSelection DeadLetterOutcome
@@ -83,6 +86,7 @@ Node arrival Arrival Name Join
 Node ask-consumer AskConsumer ReportRequest ClientReport
 Node attendance ReportAttendance Empty Attendance
 Node consumers ListConsumers Name ConnectedConsumers
+Node history History HistoryRequest HistoryResponse
 Node move-consumers MoveConsumers Reposition Names
 Node notify Notify Notice NoticeOutcome
 Node producer-group ListProducers ProducerGroupQuery ConnectedProducers

@@ -21,6 +21,7 @@ var (
 
 // nodeService implements the Node service: what a leader asks this node about its clients.
 type nodeService struct {
+	nodeHistory
 	streams   Streams
 	producers ClassicProducers
 	consumers ClassicConsumers

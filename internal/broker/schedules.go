@@ -81,7 +81,7 @@ func (b *Broker) ListSchedules(ctx context.Context, request *apipb.SchedulesRequ
 	if request.Page != "" && limits.CheckSchedulePrefix(request.Page) != nil {
 		return nil, fault.BadPage(request.Page, "a list of schedules")
 	}
-	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckSchedulePrefix, request.Prefix)); err != nil {
+	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckSchedulePrefix, request.Prefix), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	}
 	list, err := listSchedulesCall.call(ctx, b.meta, request)

@@ -26,6 +26,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/commands/lite"
 	"github.com/ferrymq/ferry/internal/cli/commands/message"
 	"github.com/ferrymq/ferry/internal/cli/commands/migrate"
+	"github.com/ferrymq/ferry/internal/cli/commands/overview"
 	"github.com/ferrymq/ferry/internal/cli/commands/receive"
 	"github.com/ferrymq/ferry/internal/cli/commands/schedule"
 	"github.com/ferrymq/ferry/internal/cli/commands/send"
@@ -78,7 +79,7 @@ func newRoot(env *cmdutil.Env) *cobra.Command {
 	section("Run nodes", serve.DevCommand(env), serve.Command(env))
 	section("Send and receive", send.Command(env), receive.Command(env), message.Command(env),
 		timer.Command(env), schedule.Command(env), lite.Command(env), txn.Command(env), dlq.Command(env), bench.Command(env))
-	section("Manage a cluster", cluster.Command(env), topic.Command(env), group.Command(env), client.Command(env), apply.ExportCommand(env), apply.Command(env))
+	section("Manage a cluster", overview.Command(env), cluster.Command(env), topic.Command(env), group.Command(env), client.Command(env), apply.ExportCommand(env), apply.Command(env))
 	section("Secure a cluster", cert.Command(env), user.Command(env))
 	section("Keep data safe", backup.Command(env), backup.RestoreCommand(env), backup.InspectCommand(env), migrate.Command(env))
 	root.AddCommand(versionCommand(env), completionCommand(env))

@@ -16,6 +16,7 @@ import (
 // rpcsWithoutACommand are the admin RPCs that no command calls, each with the reason.
 var rpcsWithoutACommand = map[string]string{
 	"ChangeInvisible": "it takes the handle of a live lease, which `ferry receive` does not print; --invisible sets the lease",
+	"History":         "it is for the console's charts; the lists print the last minute's rates",
 	"Heartbeat":       "it is for a consumer with a handler, and `ferry receive` acks at once",
 	"AwaitChecks":     "it is for a producer that knows its transactions' outcomes; `ferry txn list` shows the undecided ones",
 	"DeadLetter":      "it takes the handle of a live lease too; `ferry message skip` dead-letters a message by its id",
@@ -45,6 +46,7 @@ func TestEveryAdminRPCHasACommand(t *testing.T) {
 	sources.check(modulePrefix+"internal/importer", "*.go", info) // It is the body of `ferry import`.
 	sources.check(modulePrefix+"internal/lookup", "*.go", info)   // It is the body of `ferry message`.
 	sources.check(modulePrefix+"internal/letters", "*.go", info)  // It makes the calls of `ferry dlq redrive` and `purge`.
+	sources.check(modulePrefix+"internal/overview", "*.go", info) // It is the body of `ferry overview` and the lists.
 	used := map[string]bool{}
 	for _, object := range info.Uses {
 		if method, ok := object.(*types.Func); ok {

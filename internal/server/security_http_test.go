@@ -32,9 +32,9 @@ var routeCalls = map[string]struct{ rpc, request string }{
 	"count-dead-letters": {"SearchDeadLetters", ""}, "export-dead-letters": {"SearchDeadLetters", ""},
 	"redrive-dead-letters": {"RedriveDeadLetters", `{"all":true}`}, "purge-dead-letters": {"PurgeDeadLetters", `{"all":true}`},
 
-	"list-topics": {"ListTopics", ""}, "create-topic": {"CreateTopic", `{"name":"orders"}`}, "get-topic": {"DescribeTopic", ""},
+	"list-topics": {"RankTopics", ""}, "create-topic": {"CreateTopic", `{"name":"orders"}`}, "get-topic": {"DescribeTopic", ""},
 	"update-topic": {"UpdateTopic", ""}, "delete-topic": {"DeleteTopic", ""},
-	"list-groups": {"ListGroups", ""}, "create-group": {"CreateGroup", `{"name":"billing"}`}, "get-group": {"DescribeGroup", ""},
+	"list-groups": {"RankGroups", ""}, "create-group": {"CreateGroup", `{"name":"billing"}`}, "get-group": {"DescribeGroup", ""},
 	"update-group": {"UpdateGroup", ""}, "delete-group": {"DeleteGroup", ""},
 	"reset-group": {"ResetGroup", `{"topic":"orders","to":"latest"}`}, "forget": {"ForgetTopic", `{"topic":"orders"}`},
 
@@ -49,6 +49,8 @@ var routeCalls = map[string]struct{ rpc, request string }{
 
 	"list-users": {"ListUsers", ""}, "create-user": {"CreateUser", `{"name":"?"}`}, "delete-user": {"DeleteUser", ""}, "rotate-secret": {"RotateSecret", ""},
 	"grant": {"ChangeGrant", `{"right":"monitor"}`}, "revoke": {"ChangeGrant", `{"right":"monitor"}`},
+
+	"get-overview": {"Overview", ""}, "get-history": {"History", "?topic=orders&group=billing"},
 
 	"get-cluster": {"ClusterStatus", ""}, "can-stop-node": {"ClusterStatus", ""}, "verify-cluster": {"VerifyCluster", ""},
 	"transfer-leader": {"TransferLeader", `{"to":"nobody"}`}, "remove-node": {"RemoveNode", ""},

@@ -55,7 +55,7 @@ const (
 // A full name overrides the short one that two services share.
 var admitted = map[string]string{
 	anyone: "Check List Watch",
-	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups DryRun DescribeSchedule ServerReflectionInfo " +
+	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups RankTopics RankGroups Overview DryRun DescribeSchedule ServerReflectionInfo " +
 		"PullMessage UpdateOffset GetOffset QueryOffset",
 	"sender consumer other-group team-admin topics-admin root": "DescribeTopic ListTimers CountTimers ListSchedules ListLiteTopics QueryRoute",
 	"sender team-admin topics-admin root": "Send CancelTimers RescheduleTimer EndTransaction ListTransactions " +
@@ -63,7 +63,7 @@ var admitted = map[string]string{
 	// No such schedule exists. See TestASchedulesTopicDecidesWhoMayUseIt.
 	"sender team-admin other-admin topics-admin root":   "DeleteSchedule PauseSchedule TriggerSchedule",
 	"consumer other-group team-admin topics-admin root": "BrowseMessages FindMessages",
-	"consumer team-admin root": "ListClients Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
+	"consumer team-admin root": "History ListClients Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
 		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription ferry.v1.Admin.Heartbeat",
 	"consumer other-topic team-admin root": "DescribeGroup LeaveGroup Heartbeat NotifyClientTermination Telemetry",
 	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters SearchDeadLetters",

@@ -30,7 +30,7 @@ type Group struct {
 	Broadcast          bool   `json:"broadcast"`
 	BroadcastTimeoutMs int64  `json:"broadcast_timeout_ms"`
 	BroadcastClients   uint32 `json:"broadcast_clients"`
-	Finished           uint64 `json:"finished" doc:"How many messages of its topics are not backlog. Its rise is the rate of the group."`
+	Finished           uint64 `json:"finished" doc:"How many messages of its topics are not backlog. A reset or a change of topics moves it too, so it gives no rate."`
 	// PartlyHidden is set if the totals leave out topics on which the user has no grant.
 	PartlyHidden      bool   `json:"partly_hidden"`
 	DeadLettersHidden bool   `json:"dead_letters_hidden" doc:"The user's grants hide dead_letters, which is then 0."`

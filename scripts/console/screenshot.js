@@ -11,6 +11,7 @@ const { Cluster } = require('./lib/cluster');
 
 const VIEWS = ['topics', 'topics/orders', 'groups', 'groups/billing', 'nodes', 'timers', 'timers/reminders', 'timers/renewals', 'schedules',
   'messages', 'messages/payments', 'messages/payments?offset=0',
+  'overview', 'groups?sort=growth',
   'schedules/nightly-report', 'dead-letters/billing', 'dead-letters/billing?text=4101', 'search?by=key&topic=refunds&q=order-4101',
   'lite/chats', 'transactions', 'clients', 'search',
   'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'search?by=key&q=invoice-9', 'topics/missing'];
@@ -105,7 +106,7 @@ async function photographAll(browser, { nodes: [{ admin, url }] }, folder, wante
   const stop = new AbortController(), trading = trade(admin, stop.signal), tab = await Tab.open(browser, url);
   for (const view of VIEWS.filter((address) => wanted.test(address))) {
     await tab.visit(view);
-    if (await tab.main.locator('.line, .waiting, .trend').count() > 0) await sleep(6500);
+    if (await tab.main.locator('.line, .waiting').count() > 0) await sleep(6500);
     await photograph(tab, folder, view, true);
     for (const name of DIALOGS.get(view) ?? []) {
       await tab.main.getByRole('button', { name, exact: true }).first().click();

@@ -50,6 +50,9 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 		if open, listed := reply.(*apipb.TransactionList); listed {
 			open.PartlyHidden = !caller.May(access.Send().Topic(request.(*apipb.TransactionsRequest).Topic))
 		}
+		if _, ranked := request.(*apipb.RankRequest); ranked { // The leader has kept to its scope.
+			return reply, nil
+		}
 		// An empty page ends a list, so fetch the next page if trimming emptied this one.
 		reply, emptiedAt := trim(reply, caller, limit)
 		if emptiedAt == "" {
@@ -59,7 +62,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	}
 }
 
-// nameUser overwrites the request's user field with the authenticated caller, for broadcast groups, schedules and lists.
+// nameUser overwrites the request's user or scope with the authenticated caller's.
 func nameUser(request any, caller access.Caller) {
 	switch request := request.(type) {
 	case *apipb.ReceiveRequest:
@@ -84,6 +87,12 @@ func nameUser(request any, caller access.Caller) {
 		request.User = caller.Name()
 	case *apipb.TransactionsRequest:
 		request.User = caller.Name()
+	case *apipb.OverviewRequest:
+		request.Scope = caller.Scope()
+	case *apipb.RankRequest:
+		request.Scope = caller.Scope()
+	case *apipb.HistoryRequest:
+		request.Scope = caller.Scope()
 	case *apipb.LeaveRequest:
 		if request.User = caller.Name(); caller.May(access.Admin().Group(request.Group)) {
 			request.User = ""

@@ -25,8 +25,18 @@ func needsOf(method string, request any) []access.Need {
 		need = access.Certificate
 	case apipb.Admin_Identify_FullMethodName, apipb.Admin_ClusterStatus_FullMethodName, apipb.Admin_GetSettings_FullMethodName,
 		apipb.Admin_ListTopics_FullMethodName, apipb.Admin_ListGroups_FullMethodName,
+		apipb.Admin_RankTopics_FullMethodName, apipb.Admin_RankGroups_FullMethodName, apipb.Admin_Overview_FullMethodName,
 		apipb.Admin_DryRun_FullMethodName: // See guardedDryRun.
 		need = access.AnyUser
+	case apipb.Admin_History_FullMethodName:
+		needs := []access.Need{access.AnyUser}
+		if topic != "" {
+			needs = append(needs, access.Any().Topic(topic))
+		}
+		if group != "" {
+			needs = append(needs, access.Any().Group(group))
+		}
+		return needs
 
 	case apipb.Admin_CreateTopic_FullMethodName, apipb.Admin_UpdateTopic_FullMethodName, apipb.Admin_DeleteTopic_FullMethodName:
 		need = access.Admin().Topic(name)

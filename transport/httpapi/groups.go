@@ -46,11 +46,6 @@ type updateGroupRequest struct {
 	Body GroupSettings
 }
 
-type groupList struct {
-	Groups []views.Group `json:"groups"`
-	More
-}
-
 type resetRequest struct {
 	GroupPath
 	Body struct {
@@ -76,14 +71,7 @@ type forgotten struct {
 }
 
 func groupRoutes(r *router) {
-	add(r, route{id: "list-groups", pattern: "GET /v1/groups", summary: "List the groups with their backlogs, by name"},
-		func(c *call, in *Paging) (groupList, error) {
-			groups, more, err := byName(c, *in, func(page *apipb.Page) ([]*apipb.Group, error) {
-				reply, err := c.admin.ListGroups(c, page)
-				return reply.GetGroups(), err
-			})
-			return groupList{views.Each(groups, views.NewGroup), more}, err
-		})
+	add(r, route{id: "list-groups", pattern: "GET /v1/groups", summary: "List the groups with their backlogs, sorted, filtered and with totals"}, listGroups)
 	add(r, route{id: "create-group", pattern: "POST /v1/groups", summary: "Create a consumer group", status: http.StatusCreated},
 		func(c *call, in *struct{ Body newGroup }) (views.Group, error) {
 			return viewed(views.NewGroup)(c.admin.CreateGroup(c, in.Body.request(in.Body.Name)))

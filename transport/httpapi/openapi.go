@@ -16,13 +16,13 @@ import (
 	"github.com/ferrymq/ferry/internal/units"
 )
 
-const overview = `Any node serves any call. A body is read as JSON whatever its Content-Type, and an unknown field or query
+const introduction = `Any node serves any call. A body is read as JSON whatever its Content-Type, and an unknown field or query
 parameter is an error. Durations are strings such as "30s" or "7d", and times are RFC 3339. Write a % in a name as %25 in a path.
 A list continues while its next_page is not empty. A secured cluster takes an access key and its secret by HTTP Basic, over TLS.`
 
 func newDocument() *huma.OpenAPI {
 	return &huma.OpenAPI{
-		Info: &huma.Info{Title: "Ferry", Version: "1", Description: overview},
+		Info: &huma.Info{Title: "Ferry", Version: "1", Description: introduction},
 		Components: &huma.Components{SecuritySchemes: map[string]*huma.SecurityScheme{
 			"key":     {Type: "http", Scheme: "basic", Description: "An access key and its secret."},
 			"session": {Type: "http", Scheme: "bearer", Description: "A token from POST /v1/session, for the node that gave it."},

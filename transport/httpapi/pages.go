@@ -3,6 +3,7 @@ package httpapi
 import (
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/internal/overview"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -17,23 +18,17 @@ type More struct {
 	NextPage string `json:"next_page" doc:"Empty at the end of the list. A page before the end may hold nothing."`
 }
 
-// byName fetches a page of a list in name order. The admin API ends such a list with an empty page,
-// so it looks one item further.
+// byName fetches a page of a plain list in name order.
 func byName[Item interface {
 	proto.Message
 	GetName() string
 }](c *call, paging Paging, fetch func(*apipb.Page) ([]Item, error)) ([]Item, More, error) {
-	items, err := fetch(&apipb.Page{After: paging.Page, Limit: paging.Limit})
-	if err != nil || len(items) == 0 {
-		return nil, More{}, err
-	}
-	for _, item := range items {
-		c.hold(item)
-	}
-	last := items[len(items)-1].GetName()
-	further, err := fetch(&apipb.Page{After: last, Limit: 1})
-	if len(further) == 0 {
-		last = ""
-	}
-	return items, More{last}, err
+	items, ranking, err := overview.ByName(&apipb.RankRequest{Page: paging.Page, Limit: paging.Limit}, func(page *apipb.Page) ([]Item, error) {
+		items, err := fetch(page)
+		for _, item := range items {
+			c.hold(item)
+		}
+		return items, err
+	})
+	return items, More{ranking.GetNextPage()}, err
 }

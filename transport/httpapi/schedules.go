@@ -90,6 +90,7 @@ type updateScheduleRequest struct {
 type schedulesRequest struct {
 	Topic  string `query:"topic" doc:"Only those of this topic."`
 	Prefix string `query:"prefix" doc:"Only the names that start with this."`
+	Matching
 	Paging
 }
 
@@ -106,7 +107,7 @@ type triggerRequest struct {
 func scheduleRoutes(r *router) {
 	add(r, route{id: "list-schedules", pattern: "GET /v1/schedules", summary: "List the schedules, by name, without their bodies"},
 		func(c *call, in *schedulesRequest) (scheduleList, error) {
-			reply, err := c.admin.ListSchedules(c, &apipb.SchedulesRequest{Topic: in.Topic, Prefix: in.Prefix, Page: in.Page, Limit: in.Limit})
+			reply, err := c.admin.ListSchedules(c, &apipb.SchedulesRequest{Topic: in.Topic, Prefix: in.Prefix, Match: in.Match, Page: in.Page, Limit: in.Limit})
 			return scheduleList{views.Each(reply.GetSchedules(), views.NewSchedule), More{reply.GetNextPage()}}, err
 		})
 	add(r, route{id: "create-schedule", pattern: "POST /v1/schedules", summary: "Create a recurring schedule", status: http.StatusCreated, traffic: true},

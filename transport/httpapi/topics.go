@@ -38,11 +38,6 @@ type updateTopicRequest struct {
 	Body TopicSettings
 }
 
-type topicList struct {
-	Topics []views.Topic `json:"topics"`
-	More
-}
-
 type deleted struct {
 	Name    string `json:"name"`
 	Topic   string `json:"topic,omitempty" doc:"For a lite topic."`
@@ -50,14 +45,7 @@ type deleted struct {
 }
 
 func topicRoutes(r *router) {
-	add(r, route{id: "list-topics", pattern: "GET /v1/topics", summary: "List the topics, by name"},
-		func(c *call, in *Paging) (topicList, error) {
-			topics, more, err := byName(c, *in, func(page *apipb.Page) ([]*apipb.Topic, error) {
-				reply, err := c.admin.ListTopics(c, page)
-				return reply.GetTopics(), err
-			})
-			return topicList{views.Each(topics, views.NewTopic), more}, err
-		})
+	add(r, route{id: "list-topics", pattern: "GET /v1/topics", summary: "List the topics, sorted, filtered and with totals"}, listTopics)
 	add(r, route{id: "create-topic", pattern: "POST /v1/topics", summary: "Create a topic", status: http.StatusCreated},
 		func(c *call, in *struct{ Body newTopic }) (views.Topic, error) {
 			return viewed(views.NewTopic)(c.admin.CreateTopic(c, in.Body.request(in.Body.Name)))

@@ -23,6 +23,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/stats"
 )
 
 // ErrNotLeader says that nothing was done, and that the call should go to the next leader.
@@ -62,6 +63,7 @@ type Config struct {
 	Shard  Shard
 	Term   uint64
 	Nodes  Nodes
+	Board  *stats.Board
 	Memory *memory.Budget
 	Logger hclog.Logger
 	// Conflicts, if set, counts by kind the groups whose classic consumers are in conflict.
@@ -74,6 +76,7 @@ type Config struct {
 // and carry a request id: see WithRequestID.
 type Leader struct {
 	*term
+	overviewer
 	stop   context.CancelFunc
 	host   Host
 	memory *memory.Budget
@@ -120,10 +123,11 @@ func New(ctx context.Context, config Config) *Leader {
 		rosters: &rosterKeeper{
 			term: t, sessions: sessions, notices: newRosterNotifier(t), conflicts: &conflictWatch{logger: t.logger, gauge: config.Conflicts}, lockClock: config.LockClock,
 		},
-		topHolder: &topHolder{term: t},
-		loops:     &loops{term: t, sessions: sessions, foreground: foreground, ready: ready},
-		sweeps:    &pacer{foreground: foreground, least: leastDeadLetters, most: limits.Batch},
-		checker:   &transactionChecker{term: t},
+		overviewer: overviewer{term: t, board: config.Board},
+		topHolder:  &topHolder{term: t},
+		loops:      &loops{term: t, sessions: sessions, foreground: foreground, ready: ready},
+		sweeps:     &pacer{foreground: foreground, least: leastDeadLetters, most: limits.Batch},
+		checker:    &transactionChecker{term: t},
 	}
 }
 

@@ -1069,8 +1069,10 @@ func (x *Topic) GetSchedules() uint64 {
 }
 
 type TopicList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topics        []*Topic               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Topics []*Topic               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	// From RankTopics only.
+	Ranking       *Ranking `protobuf:"bytes,2,opt,name=ranking,proto3" json:"ranking,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1108,6 +1110,13 @@ func (*TopicList) Descriptor() ([]byte, []int) {
 func (x *TopicList) GetTopics() []*Topic {
 	if x != nil {
 		return x.Topics
+	}
+	return nil
+}
+
+func (x *TopicList) GetRanking() *Ranking {
+	if x != nil {
+		return x.Ranking
 	}
 	return nil
 }
@@ -1491,7 +1500,7 @@ type Group struct {
 	Topics    []*Progress `protobuf:"bytes,8,rep,name=topics,proto3" json:"topics,omitempty"`
 	ClientIds []string    `protobuf:"bytes,9,rep,name=client_ids,json=clientIds,proto3" json:"client_ids,omitempty"`
 	// From DescribeGroup and ListGroups only: the offsets of its topics that are not
-	// backlog. Its rise is the group's rate. A reset, or deleting a topic, can lower it.
+	// backlog. A reset, expiry or a change of its topics moves it too, so see Flow for rates.
 	Finished uint64 `protobuf:"varint,10,opt,name=finished,proto3" json:"finished,omitempty"`
 	// The caller's grants hide some of its topics, which the totals leave out.
 	PartlyHidden bool `protobuf:"varint,11,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
@@ -1748,8 +1757,10 @@ func (x *BroadcastClient) GetTopics() []*Progress {
 }
 
 type GroupList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Groups        []*Group               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Groups []*Group               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	// From RankGroups only.
+	Ranking       *Ranking `protobuf:"bytes,2,opt,name=ranking,proto3" json:"ranking,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1787,6 +1798,13 @@ func (*GroupList) Descriptor() ([]byte, []int) {
 func (x *GroupList) GetGroups() []*Group {
 	if x != nil {
 		return x.Groups
+	}
+	return nil
+}
+
+func (x *GroupList) GetRanking() *Ranking {
+	if x != nil {
+		return x.Ranking
 	}
 	return nil
 }
@@ -5819,7 +5837,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/clients.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/clients.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -5889,9 +5907,10 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rpartly_hidden\x18\f \x01(\bR\fpartlyHidden\x12(\n" +
 	"\x06holder\x18\r \x01(\v2\x10.ferry.v1.HolderR\x06holder\x12\x12\n" +
 	"\x04gaps\x18\x0e \x01(\x04R\x04gaps\x12\x1c\n" +
-	"\tschedules\x18\x0f \x01(\x04R\tschedules\"4\n" +
+	"\tschedules\x18\x0f \x01(\x04R\tschedules\"a\n" +
 	"\tTopicList\x12'\n" +
-	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\"i\n" +
+	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\x12+\n" +
+	"\aranking\x18\x02 \x01(\v2\x11.ferry.v1.RankingR\aranking\"i\n" +
 	"\fGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x16\n" +
@@ -5945,9 +5964,10 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12!\n" +
 	"\fconnected_ms\x18\x03 \x01(\x03R\vconnectedMs\x12\x1b\n" +
 	"\tsilent_ms\x18\x04 \x01(\x03R\bsilentMs\x12*\n" +
-	"\x06topics\x18\x05 \x03(\v2\x12.ferry.v1.ProgressR\x06topics\"4\n" +
+	"\x06topics\x18\x05 \x03(\v2\x12.ferry.v1.ProgressR\x06topics\"a\n" +
 	"\tGroupList\x12'\n" +
-	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"\xa8\x06\n" +
+	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\x12+\n" +
+	"\aranking\x18\x02 \x01(\v2\x11.ferry.v1.RankingR\aranking\"\xa8\x06\n" +
 	"\x06Change\x127\n" +
 	"\fset_settings\x18\x01 \x01(\v2\x12.ferry.v1.SettingsH\x00R\vsetSettings\x12;\n" +
 	"\fcreate_topic\x18\x02 \x01(\v2\x16.ferry.v1.TopicRequestH\x00R\vcreateTopic\x12;\n" +
@@ -6321,7 +6341,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xe9\x1d\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xe0\x1f\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -6344,7 +6364,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\vDeleteGroup\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Empty\x120\n" +
 	"\rDescribeGroup\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Group\x121\n" +
 	"\n" +
-	"ListGroups\x12\x0e.ferry.v1.Page\x1a\x13.ferry.v1.GroupList\x12;\n" +
+	"ListGroups\x12\x0e.ferry.v1.Page\x1a\x13.ferry.v1.GroupList\x128\n" +
+	"\n" +
+	"RankTopics\x12\x15.ferry.v1.RankRequest\x1a\x13.ferry.v1.TopicList\x128\n" +
+	"\n" +
+	"RankGroups\x12\x15.ferry.v1.RankRequest\x1a\x13.ferry.v1.GroupList\x12A\n" +
+	"\bOverview\x12\x19.ferry.v1.OverviewRequest\x1a\x1a.ferry.v1.OverviewResponse\x12>\n" +
+	"\aHistory\x12\x18.ferry.v1.HistoryRequest\x1a\x19.ferry.v1.HistoryResponse\x12;\n" +
 	"\x06DryRun\x12\x17.ferry.v1.DryRunRequest\x1a\x18.ferry.v1.DryRunResponse\x125\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\x12>\n" +
 	"\aReceive\x12\x18.ferry.v1.ReceiveRequest\x1a\x19.ferry.v1.ReceiveResponse\x122\n" +
@@ -6492,38 +6518,44 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(Trouble)(0),                   // 78: ferry.v1.Trouble
 	(*TopicConfig)(nil),            // 79: ferry.v1.TopicConfig
 	(*Holder)(nil),                 // 80: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 81: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 82: ferry.v1.Fault
-	(*ClassicRoster)(nil),          // 83: ferry.v1.ClassicRoster
-	(Unheard)(0),                   // 84: ferry.v1.Unheard
-	(*Settings)(nil),               // 85: ferry.v1.Settings
-	(*ScheduleRequest)(nil),        // 86: ferry.v1.ScheduleRequest
-	(*ScheduleName)(nil),           // 87: ferry.v1.ScheduleName
-	(TopicType)(0),                 // 88: ferry.v1.TopicType
-	(*Message)(nil),                // 89: ferry.v1.Message
-	(*Placement)(nil),              // 90: ferry.v1.Placement
-	(*Delivery)(nil),               // 91: ferry.v1.Delivery
-	(*History)(nil),                // 92: ferry.v1.History
-	(Removal)(0),                   // 93: ferry.v1.Removal
-	(LiteAction)(0),                // 94: ferry.v1.LiteAction
-	(*ClientsRequest)(nil),         // 95: ferry.v1.ClientsRequest
-	(*DeadLetterSearch)(nil),       // 96: ferry.v1.DeadLetterSearch
-	(*DeadLetterSweep)(nil),        // 97: ferry.v1.DeadLetterSweep
-	(*BrowseRequest)(nil),          // 98: ferry.v1.BrowseRequest
-	(*CountTimersRequest)(nil),     // 99: ferry.v1.CountTimersRequest
-	(*SchedulesRequest)(nil),       // 100: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 101: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 102: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 103: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 104: ferry.v1.ImportStatusRequest
-	(*ClientList)(nil),             // 105: ferry.v1.ClientList
-	(*DeadLetterMatches)(nil),      // 106: ferry.v1.DeadLetterMatches
-	(*BrowsePage)(nil),             // 107: ferry.v1.BrowsePage
-	(*TimerCounts)(nil),            // 108: ferry.v1.TimerCounts
-	(*Schedule)(nil),               // 109: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 110: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 111: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 112: ferry.v1.ImportStatus
+	(*Ranking)(nil),                // 81: ferry.v1.Ranking
+	(*GroupConfig)(nil),            // 82: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 83: ferry.v1.Fault
+	(*ClassicRoster)(nil),          // 84: ferry.v1.ClassicRoster
+	(Unheard)(0),                   // 85: ferry.v1.Unheard
+	(*Settings)(nil),               // 86: ferry.v1.Settings
+	(*ScheduleRequest)(nil),        // 87: ferry.v1.ScheduleRequest
+	(*ScheduleName)(nil),           // 88: ferry.v1.ScheduleName
+	(TopicType)(0),                 // 89: ferry.v1.TopicType
+	(*Message)(nil),                // 90: ferry.v1.Message
+	(*Placement)(nil),              // 91: ferry.v1.Placement
+	(*Delivery)(nil),               // 92: ferry.v1.Delivery
+	(*History)(nil),                // 93: ferry.v1.History
+	(Removal)(0),                   // 94: ferry.v1.Removal
+	(LiteAction)(0),                // 95: ferry.v1.LiteAction
+	(*RankRequest)(nil),            // 96: ferry.v1.RankRequest
+	(*OverviewRequest)(nil),        // 97: ferry.v1.OverviewRequest
+	(*HistoryRequest)(nil),         // 98: ferry.v1.HistoryRequest
+	(*ClientsRequest)(nil),         // 99: ferry.v1.ClientsRequest
+	(*DeadLetterSearch)(nil),       // 100: ferry.v1.DeadLetterSearch
+	(*DeadLetterSweep)(nil),        // 101: ferry.v1.DeadLetterSweep
+	(*BrowseRequest)(nil),          // 102: ferry.v1.BrowseRequest
+	(*CountTimersRequest)(nil),     // 103: ferry.v1.CountTimersRequest
+	(*SchedulesRequest)(nil),       // 104: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 105: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 106: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 107: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 108: ferry.v1.ImportStatusRequest
+	(*OverviewResponse)(nil),       // 109: ferry.v1.OverviewResponse
+	(*HistoryResponse)(nil),        // 110: ferry.v1.HistoryResponse
+	(*ClientList)(nil),             // 111: ferry.v1.ClientList
+	(*DeadLetterMatches)(nil),      // 112: ferry.v1.DeadLetterMatches
+	(*BrowsePage)(nil),             // 113: ferry.v1.BrowsePage
+	(*TimerCounts)(nil),            // 114: ferry.v1.TimerCounts
+	(*Schedule)(nil),               // 115: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 116: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 117: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 118: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	76,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -6539,193 +6571,203 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	19,  // 10: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
 	80,  // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
 	13,  // 12: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	81,  // 13: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	18,  // 14: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	82,  // 15: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	81,  // 16: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	19,  // 17: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	82,  // 18: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
-	21,  // 19: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
-	83,  // 20: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
-	84,  // 21: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
-	19,  // 22: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
-	20,  // 23: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	85,  // 24: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
-	12,  // 25: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
-	12,  // 26: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
-	5,   // 27: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
-	15,  // 28: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
-	15,  // 29: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
-	5,   // 30: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
-	16,  // 31: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
-	24,  // 32: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
-	86,  // 33: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
-	86,  // 34: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
-	87,  // 35: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
-	88,  // 36: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
-	23,  // 37: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
-	75,  // 38: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
-	89,  // 39: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	90,  // 40: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	28,  // 41: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	91,  // 42: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	32,  // 43: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	82,  // 44: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,   // 45: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	92,  // 46: ferry.v1.Fate.history:type_name -> ferry.v1.History
-	91,  // 47: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,   // 48: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	42,  // 49: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	42,  // 50: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
-	93,  // 51: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
-	43,  // 52: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	91,  // 53: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	82,  // 54: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	49,  // 55: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	52,  // 56: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	28,  // 57: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
-	94,  // 58: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	58,  // 59: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	60,  // 60: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,   // 61: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	91,  // 62: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	66,  // 63: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	64,  // 64: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	76,  // 65: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	70,  // 66: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	76,  // 67: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	82,  // 68: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
-	4,   // 69: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,   // 70: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	77,  // 71: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,   // 72: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,   // 73: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,   // 74: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,   // 75: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,   // 76: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	85,  // 77: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12,  // 78: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12,  // 79: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,   // 80: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,   // 81: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,   // 82: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15,  // 83: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15,  // 84: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,   // 85: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,   // 86: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,   // 87: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	25,  // 88: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
-	27,  // 89: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	30,  // 90: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	33,  // 91: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	35,  // 92: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	36,  // 93: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	95,  // 94: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
-	46,  // 95: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	37,  // 96: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	38,  // 97: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	38,  // 98: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	96,  // 99: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	97,  // 100: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
-	40,  // 101: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16,  // 102: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17,  // 103: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	41,  // 104: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	98,  // 105: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	45,  // 106: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	57,  // 107: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	59,  // 108: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	62,  // 109: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	63,  // 110: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	65,  // 111: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	68,  // 112: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 113: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	51,  // 114: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	53,  // 115: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	99,  // 116: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	55,  // 117: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	86,  // 118: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	86,  // 119: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	87,  // 120: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	87,  // 121: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	100, // 122: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	101, // 123: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	102, // 124: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	103, // 125: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	104, // 126: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	72,  // 127: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	73,  // 128: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	74,  // 129: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 130: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 131: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 132: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 133: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 134: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 135: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 136: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 137: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 138: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	85,  // 139: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	85,  // 140: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 141: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 142: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 143: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 144: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14,  // 145: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20,  // 146: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20,  // 147: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 148: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20,  // 149: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22,  // 150: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	26,  // 151: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	29,  // 152: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	31,  // 153: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	34,  // 154: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 155: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 156: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	105, // 157: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
-	47,  // 158: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 159: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	39,  // 160: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39,  // 161: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	106, // 162: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	39,  // 163: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19,  // 164: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 165: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 166: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	44,  // 167: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	107, // 168: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	4,   // 169: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 170: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	61,  // 171: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 172: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	64,  // 173: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	67,  // 174: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	69,  // 175: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	50,  // 176: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	52,  // 177: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	54,  // 178: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	108, // 179: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
-	13,  // 180: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	109, // 181: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	109, // 182: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	4,   // 183: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	109, // 184: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	110, // 185: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	109, // 186: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	56,  // 187: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	111, // 188: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	112, // 189: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	70,  // 190: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	70,  // 191: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	70,  // 192: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 193: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	71,  // 194: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	132, // [132:195] is the sub-list for method output_type
-	69,  // [69:132] is the sub-list for method input_type
-	69,  // [69:69] is the sub-list for extension type_name
-	69,  // [69:69] is the sub-list for extension extendee
-	0,   // [0:69] is the sub-list for field type_name
+	81,  // 13: ferry.v1.TopicList.ranking:type_name -> ferry.v1.Ranking
+	82,  // 14: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	18,  // 15: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	83,  // 16: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	82,  // 17: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	19,  // 18: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	83,  // 19: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	21,  // 20: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
+	84,  // 21: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
+	85,  // 22: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
+	19,  // 23: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	20,  // 24: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	81,  // 25: ferry.v1.GroupList.ranking:type_name -> ferry.v1.Ranking
+	86,  // 26: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
+	12,  // 27: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
+	12,  // 28: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
+	5,   // 29: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
+	15,  // 30: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
+	15,  // 31: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
+	5,   // 32: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
+	16,  // 33: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
+	24,  // 34: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
+	87,  // 35: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
+	87,  // 36: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
+	88,  // 37: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
+	89,  // 38: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
+	23,  // 39: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
+	75,  // 40: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
+	90,  // 41: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	91,  // 42: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	28,  // 43: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	92,  // 44: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	32,  // 45: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	83,  // 46: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,   // 47: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	93,  // 48: ferry.v1.Fate.history:type_name -> ferry.v1.History
+	92,  // 49: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,   // 50: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	42,  // 51: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	42,  // 52: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
+	94,  // 53: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
+	43,  // 54: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	92,  // 55: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	83,  // 56: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	49,  // 57: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	52,  // 58: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	28,  // 59: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
+	95,  // 60: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	58,  // 61: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	60,  // 62: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,   // 63: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	92,  // 64: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	66,  // 65: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	64,  // 66: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	76,  // 67: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	70,  // 68: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	76,  // 69: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	83,  // 70: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	4,   // 71: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,   // 72: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	77,  // 73: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,   // 74: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,   // 75: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,   // 76: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,   // 77: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,   // 78: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	86,  // 79: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12,  // 80: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 81: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,   // 82: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,   // 83: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,   // 84: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15,  // 85: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15,  // 86: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,   // 87: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,   // 88: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,   // 89: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	96,  // 90: ferry.v1.Admin.RankTopics:input_type -> ferry.v1.RankRequest
+	96,  // 91: ferry.v1.Admin.RankGroups:input_type -> ferry.v1.RankRequest
+	97,  // 92: ferry.v1.Admin.Overview:input_type -> ferry.v1.OverviewRequest
+	98,  // 93: ferry.v1.Admin.History:input_type -> ferry.v1.HistoryRequest
+	25,  // 94: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	27,  // 95: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	30,  // 96: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	33,  // 97: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	35,  // 98: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	36,  // 99: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	99,  // 100: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
+	46,  // 101: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	37,  // 102: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	38,  // 103: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	38,  // 104: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	100, // 105: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	101, // 106: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	40,  // 107: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16,  // 108: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17,  // 109: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	41,  // 110: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	102, // 111: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	45,  // 112: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	57,  // 113: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	59,  // 114: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	62,  // 115: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	63,  // 116: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	65,  // 117: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	68,  // 118: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 119: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	51,  // 120: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	53,  // 121: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	103, // 122: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	55,  // 123: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	87,  // 124: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	87,  // 125: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	88,  // 126: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	88,  // 127: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	104, // 128: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	105, // 129: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	106, // 130: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	107, // 131: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	108, // 132: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	72,  // 133: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	73,  // 134: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	74,  // 135: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 136: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 137: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 138: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 139: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 140: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 141: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 142: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 143: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 144: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	86,  // 145: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	86,  // 146: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 147: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 148: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 149: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 150: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14,  // 151: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20,  // 152: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20,  // 153: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 154: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20,  // 155: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22,  // 156: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	14,  // 157: ferry.v1.Admin.RankTopics:output_type -> ferry.v1.TopicList
+	22,  // 158: ferry.v1.Admin.RankGroups:output_type -> ferry.v1.GroupList
+	109, // 159: ferry.v1.Admin.Overview:output_type -> ferry.v1.OverviewResponse
+	110, // 160: ferry.v1.Admin.History:output_type -> ferry.v1.HistoryResponse
+	26,  // 161: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	29,  // 162: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	31,  // 163: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	34,  // 164: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 165: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 166: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	111, // 167: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
+	47,  // 168: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 169: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	39,  // 170: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39,  // 171: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	112, // 172: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	39,  // 173: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19,  // 174: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 175: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 176: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	44,  // 177: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	113, // 178: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	4,   // 179: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 180: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	61,  // 181: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 182: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	64,  // 183: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	67,  // 184: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	69,  // 185: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	50,  // 186: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	52,  // 187: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	54,  // 188: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	114, // 189: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
+	13,  // 190: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	115, // 191: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	115, // 192: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	4,   // 193: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	115, // 194: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	116, // 195: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	115, // 196: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	56,  // 197: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	117, // 198: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	118, // 199: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	70,  // 200: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	70,  // 201: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	70,  // 202: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 203: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	71,  // 204: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	138, // [138:205] is the sub-list for method output_type
+	71,  // [71:138] is the sub-list for method input_type
+	71,  // [71:71] is the sub-list for extension type_name
+	71,  // [71:71] is the sub-list for extension extendee
+	0,   // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -6739,6 +6781,7 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_history_proto_init()
 	file_ferry_v1_import_proto_init()
 	file_ferry_v1_letters_proto_init()
+	file_ferry_v1_overview_proto_init()
 	file_ferry_v1_schedule_proto_init()
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[19].OneofWrappers = []any{

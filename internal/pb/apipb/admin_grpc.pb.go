@@ -41,6 +41,10 @@ const (
 	Admin_DeleteGroup_FullMethodName        = "/ferry.v1.Admin/DeleteGroup"
 	Admin_DescribeGroup_FullMethodName      = "/ferry.v1.Admin/DescribeGroup"
 	Admin_ListGroups_FullMethodName         = "/ferry.v1.Admin/ListGroups"
+	Admin_RankTopics_FullMethodName         = "/ferry.v1.Admin/RankTopics"
+	Admin_RankGroups_FullMethodName         = "/ferry.v1.Admin/RankGroups"
+	Admin_Overview_FullMethodName           = "/ferry.v1.Admin/Overview"
+	Admin_History_FullMethodName            = "/ferry.v1.Admin/History"
 	Admin_DryRun_FullMethodName             = "/ferry.v1.Admin/DryRun"
 	Admin_Send_FullMethodName               = "/ferry.v1.Admin/Send"
 	Admin_Receive_FullMethodName            = "/ferry.v1.Admin/Receive"
@@ -118,6 +122,13 @@ type AdminClient interface {
 	DeleteGroup(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Empty, error)
 	DescribeGroup(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Group, error)
 	ListGroups(ctx context.Context, in *Page, opts ...grpc.CallOption) (*GroupList, error)
+	// These two are the lists above, sorted, filtered and with totals.
+	RankTopics(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*TopicList, error)
+	RankGroups(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*GroupList, error)
+	// Says what needs attention among the topics and groups. ClusterStatus has the nodes.
+	Overview(ctx context.Context, in *OverviewRequest, opts ...grpc.CallOption) (*OverviewResponse, error)
+	// Returns backlog and rates as the nodes remember them. A name that does not exist has no points.
+	History(ctx context.Context, in *HistoryRequest, opts ...grpc.CallOption) (*HistoryResponse, error)
 	// Says which of up to 1,000 changes would be refused, and makes none. Each is
 	// judged alone, against the cluster as it is.
 	DryRun(ctx context.Context, in *DryRunRequest, opts ...grpc.CallOption) (*DryRunResponse, error)
@@ -393,6 +404,46 @@ func (c *adminClient) ListGroups(ctx context.Context, in *Page, opts ...grpc.Cal
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GroupList)
 	err := c.cc.Invoke(ctx, Admin_ListGroups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) RankTopics(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*TopicList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TopicList)
+	err := c.cc.Invoke(ctx, Admin_RankTopics_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) RankGroups(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*GroupList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GroupList)
+	err := c.cc.Invoke(ctx, Admin_RankGroups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Overview(ctx context.Context, in *OverviewRequest, opts ...grpc.CallOption) (*OverviewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(OverviewResponse)
+	err := c.cc.Invoke(ctx, Admin_Overview_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) History(ctx context.Context, in *HistoryRequest, opts ...grpc.CallOption) (*HistoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HistoryResponse)
+	err := c.cc.Invoke(ctx, Admin_History_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -870,6 +921,13 @@ type AdminServer interface {
 	DeleteGroup(context.Context, *Name) (*Empty, error)
 	DescribeGroup(context.Context, *Name) (*Group, error)
 	ListGroups(context.Context, *Page) (*GroupList, error)
+	// These two are the lists above, sorted, filtered and with totals.
+	RankTopics(context.Context, *RankRequest) (*TopicList, error)
+	RankGroups(context.Context, *RankRequest) (*GroupList, error)
+	// Says what needs attention among the topics and groups. ClusterStatus has the nodes.
+	Overview(context.Context, *OverviewRequest) (*OverviewResponse, error)
+	// Returns backlog and rates as the nodes remember them. A name that does not exist has no points.
+	History(context.Context, *HistoryRequest) (*HistoryResponse, error)
 	// Says which of up to 1,000 changes would be refused, and makes none. Each is
 	// judged alone, against the cluster as it is.
 	DryRun(context.Context, *DryRunRequest) (*DryRunResponse, error)
@@ -1016,6 +1074,18 @@ func (UnimplementedAdminServer) DescribeGroup(context.Context, *Name) (*Group, e
 }
 func (UnimplementedAdminServer) ListGroups(context.Context, *Page) (*GroupList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListGroups not implemented")
+}
+func (UnimplementedAdminServer) RankTopics(context.Context, *RankRequest) (*TopicList, error) {
+	return nil, status.Error(codes.Unimplemented, "method RankTopics not implemented")
+}
+func (UnimplementedAdminServer) RankGroups(context.Context, *RankRequest) (*GroupList, error) {
+	return nil, status.Error(codes.Unimplemented, "method RankGroups not implemented")
+}
+func (UnimplementedAdminServer) Overview(context.Context, *OverviewRequest) (*OverviewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Overview not implemented")
+}
+func (UnimplementedAdminServer) History(context.Context, *HistoryRequest) (*HistoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method History not implemented")
 }
 func (UnimplementedAdminServer) DryRun(context.Context, *DryRunRequest) (*DryRunResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DryRun not implemented")
@@ -1507,6 +1577,78 @@ func _Admin_ListGroups_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).ListGroups(ctx, req.(*Page))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_RankTopics_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RankRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).RankTopics(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_RankTopics_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).RankTopics(ctx, req.(*RankRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_RankGroups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RankRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).RankGroups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_RankGroups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).RankGroups(ctx, req.(*RankRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Overview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(OverviewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Overview(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Overview_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Overview(ctx, req.(*OverviewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_History_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).History(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_History_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).History(ctx, req.(*HistoryRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2385,6 +2527,22 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListGroups",
 			Handler:    _Admin_ListGroups_Handler,
+		},
+		{
+			MethodName: "RankTopics",
+			Handler:    _Admin_RankTopics_Handler,
+		},
+		{
+			MethodName: "RankGroups",
+			Handler:    _Admin_RankGroups_Handler,
+		},
+		{
+			MethodName: "Overview",
+			Handler:    _Admin_Overview_Handler,
+		},
+		{
+			MethodName: "History",
+			Handler:    _Admin_History_Handler,
 		},
 		{
 			MethodName: "DryRun",

@@ -568,7 +568,9 @@ type SchedulesRequest struct {
 	// Includes the bodies.
 	Bodies bool `protobuf:"varint,5,opt,name=bodies,proto3" json:"bodies,omitempty"`
 	// As in ScheduleRequest.
-	User          string `protobuf:"bytes,6,opt,name=user,proto3" json:"user,omitempty"`
+	User string `protobuf:"bytes,6,opt,name=user,proto3" json:"user,omitempty"`
+	// Only the names that contain this, in either case. Spaces around it are ignored.
+	Match         string `protobuf:"bytes,7,opt,name=match,proto3" json:"match,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -641,6 +643,13 @@ func (x *SchedulesRequest) GetBodies() bool {
 func (x *SchedulesRequest) GetUser() string {
 	if x != nil {
 		return x.User
+	}
+	return ""
+}
+
+func (x *SchedulesRequest) GetMatch() string {
+	if x != nil {
+		return x.Match
 	}
 	return ""
 }
@@ -864,14 +873,15 @@ const file_ferry_v1_schedule_proto_rawDesc = "" +
 	"body_bytes\x18\r \x01(\rR\tbodyBytes\x12#\n" +
 	"\rpartly_hidden\x18\x0e \x01(\bR\fpartlyHiddenB\n" +
 	"\n" +
-	"\b_last_ms\"\x96\x01\n" +
+	"\b_last_ms\"\xac\x01\n" +
 	"\x10SchedulesRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12\x12\n" +
 	"\x04page\x18\x03 \x01(\tR\x04page\x12\x14\n" +
 	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x16\n" +
 	"\x06bodies\x18\x05 \x01(\bR\x06bodies\x12\x12\n" +
-	"\x04user\x18\x06 \x01(\tR\x04user\"]\n" +
+	"\x04user\x18\x06 \x01(\tR\x04user\x12\x14\n" +
+	"\x05match\x18\a \x01(\tR\x05match\"]\n" +
 	"\fScheduleList\x120\n" +
 	"\tschedules\x18\x01 \x03(\v2\x12.ferry.v1.ScheduleR\tschedules\x12\x1b\n" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPageB,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"

@@ -273,7 +273,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a ferry/forward/v1/sightings.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a ferry/forward/v1/sightings.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
 	"\x05Level\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\"p\n" +
 	"\x04Call\x12\x12\n" +
@@ -294,7 +294,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xd3,\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xca.\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -417,7 +417,15 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x06topics\x10\x01\x18\x03\x12C\n" +
 	"\n" +
 	"ListGroups\x12\x0e.ferry.v1.Page\x1a\x13.ferry.v1.GroupList\"\x10\x8a\xb5\x18\f\n" +
-	"\x06groups\x10\x01\x18\x03\x12@\n" +
+	"\x06groups\x10\x01\x18\x03\x12O\n" +
+	"\n" +
+	"RankTopics\x12\x15.ferry.v1.RankRequest\x1a\x13.ferry.v1.TopicList\"\x15\x8a\xb5\x18\x11\n" +
+	"\vrank-topics\x10\x01\x18\x03\x12O\n" +
+	"\n" +
+	"RankGroups\x12\x15.ferry.v1.RankRequest\x1a\x13.ferry.v1.GroupList\"\x15\x8a\xb5\x18\x11\n" +
+	"\vrank-groups\x10\x01\x18\x03\x12S\n" +
+	"\bOverview\x12\x19.ferry.v1.OverviewRequest\x1a\x1a.ferry.v1.OverviewResponse\"\x10\x8a\xb5\x18\f\n" +
+	"\boverview\x10\x01\x12@\n" +
 	"\tListUsers\x12\x0e.ferry.v1.Page\x1a\x12.ferry.v1.UserList\"\x0f\x8a\xb5\x18\v\n" +
 	"\x05users\x10\x01\x18\x03\x12L\n" +
 	"\n" +
@@ -456,8 +464,10 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\xb6\a\n" +
-	"\x04Node\x12A\n" +
+	"\x06moment2\x85\b\n" +
+	"\x04Node\x12M\n" +
+	"\aHistory\x12\x18.ferry.v1.HistoryRequest\x1a\x19.ferry.v1.HistoryResponse\"\r\x8a\xb5\x18\t\n" +
+	"\ahistory\x12A\n" +
 	"\x06Notify\x12\x10.ferry.v1.Notice\x1a\x17.ferry.v1.NoticeOutcome\"\f\x8a\xb5\x18\b\n" +
 	"\x06notify\x12M\n" +
 	"\tProducers\x12\x17.ferry.v1.ProducerQuery\x1a\x16.ferry.v1.ProducerList\"\x0f\x8a\xb5\x18\v\n" +
@@ -545,68 +555,73 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.ImportRequest)(nil),          // 43: ferry.v1.ImportRequest
 	(*apipb.ImportStatusRequest)(nil),    // 44: ferry.v1.ImportStatusRequest
 	(*apipb.Page)(nil),                   // 45: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 46: ferry.v1.TimersRequest
-	(*apipb.CountTimersRequest)(nil),     // 47: ferry.v1.CountTimersRequest
-	(*apipb.BrowseRequest)(nil),          // 48: ferry.v1.BrowseRequest
-	(*apipb.TransactionsRequest)(nil),    // 49: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 50: ferry.v1.LiteTopicsRequest
-	(*HeldRequest)(nil),                  // 51: ferry.forward.v1.HeldRequest
-	(*apipb.DeadLettersRequest)(nil),     // 52: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 53: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 54: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 55: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 56: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 57: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 58: ferry.forward.v1.Reposition
-	(*SightingsRequest)(nil),             // 59: ferry.forward.v1.SightingsRequest
-	(*ProducerGroupQuery)(nil),           // 60: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 61: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 62: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 63: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 64: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 65: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 66: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 67: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 68: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 69: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 70: ferry.state.v1.Result
-	(*apipb.DryRunResponse)(nil),         // 71: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 72: ferry.v1.DeadLetterOutcome
-	(*apipb.DeadLetterMatches)(nil),      // 73: ferry.v1.DeadLetterMatches
-	(*apipb.Transaction)(nil),            // 74: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 75: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 76: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 77: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 78: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 79: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 80: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 81: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 82: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 83: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 84: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 85: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 86: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 87: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 88: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 89: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 90: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 91: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 92: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 93: ferry.v1.LiteTopicList
-	(*HeldCounts)(nil),                   // 94: ferry.forward.v1.HeldCounts
-	(*apipb.DeadLetterList)(nil),         // 95: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 96: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 97: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 98: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 99: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 100: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 101: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 102: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 103: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 104: ferry.forward.v1.ConnectedConsumers
-	(*Sightings)(nil),                    // 105: ferry.forward.v1.Sightings
-	(*ConnectedProducers)(nil),           // 106: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 107: ferry.forward.v1.ClientReport
+	(*apipb.RankRequest)(nil),            // 46: ferry.v1.RankRequest
+	(*apipb.OverviewRequest)(nil),        // 47: ferry.v1.OverviewRequest
+	(*apipb.TimersRequest)(nil),          // 48: ferry.v1.TimersRequest
+	(*apipb.CountTimersRequest)(nil),     // 49: ferry.v1.CountTimersRequest
+	(*apipb.BrowseRequest)(nil),          // 50: ferry.v1.BrowseRequest
+	(*apipb.TransactionsRequest)(nil),    // 51: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 52: ferry.v1.LiteTopicsRequest
+	(*HeldRequest)(nil),                  // 53: ferry.forward.v1.HeldRequest
+	(*apipb.DeadLettersRequest)(nil),     // 54: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 55: ferry.v1.FindRequest
+	(*apipb.HistoryRequest)(nil),         // 56: ferry.v1.HistoryRequest
+	(*apipb.Notice)(nil),                 // 57: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 58: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 59: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 60: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 61: ferry.forward.v1.Reposition
+	(*SightingsRequest)(nil),             // 62: ferry.forward.v1.SightingsRequest
+	(*ProducerGroupQuery)(nil),           // 63: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 64: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 65: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 66: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 67: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 68: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 69: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 70: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 71: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 72: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 73: ferry.state.v1.Result
+	(*apipb.DryRunResponse)(nil),         // 74: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 75: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 76: ferry.v1.DeadLetterMatches
+	(*apipb.Transaction)(nil),            // 77: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 78: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 79: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 80: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 81: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 82: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 83: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 84: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 85: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 86: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 87: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 88: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 89: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 90: ferry.v1.GroupList
+	(*apipb.OverviewResponse)(nil),       // 91: ferry.v1.OverviewResponse
+	(*apipb.UserList)(nil),               // 92: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 93: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 94: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 95: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 96: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 97: ferry.v1.LiteTopicList
+	(*HeldCounts)(nil),                   // 98: ferry.forward.v1.HeldCounts
+	(*apipb.DeadLetterList)(nil),         // 99: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 100: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 101: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 102: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 103: ferry.state.v1.Moment
+	(*apipb.HistoryResponse)(nil),        // 104: ferry.v1.HistoryResponse
+	(*apipb.NoticeOutcome)(nil),          // 105: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 106: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 107: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 108: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 109: ferry.forward.v1.ConnectedConsumers
+	(*Sightings)(nil),                    // 110: ferry.forward.v1.Sightings
+	(*ConnectedProducers)(nil),           // 111: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 112: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -669,117 +684,125 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	41,  // 57: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
 	45,  // 58: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
 	45,  // 59: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	45,  // 60: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	46,  // 61: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	47,  // 62: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	48,  // 63: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	49,  // 64: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	50,  // 65: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	49,  // 66: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
-	50,  // 67: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	51,  // 68: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
-	52,  // 69: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	53,  // 70: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	42,  // 71: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	42,  // 72: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	41,  // 73: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	41,  // 74: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	42,  // 75: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	42,  // 76: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	54,  // 77: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	55,  // 78: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	56,  // 79: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	41,  // 80: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	42,  // 81: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	41,  // 82: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	57,  // 83: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	58,  // 84: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	59,  // 85: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
-	60,  // 86: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	61,  // 87: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	62,  // 88: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	42,  // 89: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	63,  // 90: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	42,  // 91: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	64,  // 92: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	42,  // 93: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	42,  // 94: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	42,  // 95: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	42,  // 96: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	42,  // 97: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	65,  // 98: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	42,  // 99: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	42,  // 100: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	66,  // 101: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	67,  // 102: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	68,  // 103: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	42,  // 104: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	42,  // 105: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	69,  // 106: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	70,  // 107: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	70,  // 108: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	70,  // 109: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	71,  // 110: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	70,  // 111: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	70,  // 112: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	42,  // 113: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	72,  // 114: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	72,  // 115: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	72,  // 116: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	73,  // 117: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	42,  // 118: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	42,  // 119: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	74,  // 120: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	75,  // 121: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	76,  // 122: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	77,  // 123: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	77,  // 124: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	42,  // 125: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	78,  // 126: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	77,  // 127: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	79,  // 128: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	42,  // 129: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	42,  // 130: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	41,  // 131: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	80,  // 132: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	1,   // 133: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	81,  // 134: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	82,  // 135: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	83,  // 136: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	84,  // 137: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	85,  // 138: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	86,  // 139: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	87,  // 140: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	88,  // 141: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	89,  // 142: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	90,  // 143: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	91,  // 144: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	92,  // 145: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	93,  // 146: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	92,  // 147: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
-	93,  // 148: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
-	94,  // 149: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
-	95,  // 150: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	96,  // 151: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	70,  // 152: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	42,  // 153: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	97,  // 154: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	98,  // 155: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	70,  // 156: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	99,  // 157: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	100, // 158: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	101, // 159: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	100, // 160: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	102, // 161: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	103, // 162: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	104, // 163: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	42,  // 164: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	57,  // 165: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	105, // 166: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
-	106, // 167: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	107, // 168: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	88,  // [88:169] is the sub-list for method output_type
-	7,   // [7:88] is the sub-list for method input_type
+	46,  // 60: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
+	46,  // 61: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
+	47,  // 62: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
+	45,  // 63: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	48,  // 64: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	49,  // 65: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	50,  // 66: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	51,  // 67: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	52,  // 68: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	51,  // 69: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
+	52,  // 70: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	53,  // 71: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
+	54,  // 72: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	55,  // 73: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	42,  // 74: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	42,  // 75: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	41,  // 76: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	41,  // 77: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	42,  // 78: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	42,  // 79: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	56,  // 80: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
+	57,  // 81: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	58,  // 82: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	59,  // 83: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	41,  // 84: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	42,  // 85: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	41,  // 86: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	60,  // 87: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	61,  // 88: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	62,  // 89: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
+	63,  // 90: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	64,  // 91: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	65,  // 92: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	42,  // 93: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	66,  // 94: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	42,  // 95: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	67,  // 96: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	42,  // 97: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	42,  // 98: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	42,  // 99: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	42,  // 100: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	42,  // 101: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	68,  // 102: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	42,  // 103: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	42,  // 104: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	69,  // 105: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	70,  // 106: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	71,  // 107: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	42,  // 108: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	42,  // 109: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	72,  // 110: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	73,  // 111: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	73,  // 112: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	73,  // 113: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	74,  // 114: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	73,  // 115: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	73,  // 116: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	42,  // 117: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	75,  // 118: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	75,  // 119: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	75,  // 120: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	76,  // 121: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	42,  // 122: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	42,  // 123: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	77,  // 124: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	78,  // 125: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	79,  // 126: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	80,  // 127: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	80,  // 128: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	42,  // 129: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	81,  // 130: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	80,  // 131: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	82,  // 132: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	42,  // 133: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	42,  // 134: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	41,  // 135: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	83,  // 136: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	1,   // 137: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	84,  // 138: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	85,  // 139: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	86,  // 140: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	87,  // 141: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	88,  // 142: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	89,  // 143: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	90,  // 144: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	89,  // 145: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
+	90,  // 146: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
+	91,  // 147: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
+	92,  // 148: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	93,  // 149: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	94,  // 150: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	95,  // 151: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	96,  // 152: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	97,  // 153: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	96,  // 154: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
+	97,  // 155: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
+	98,  // 156: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
+	99,  // 157: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	100, // 158: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	73,  // 159: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	42,  // 160: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	101, // 161: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	102, // 162: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	73,  // 163: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	103, // 164: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	104, // 165: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
+	105, // 166: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	106, // 167: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	105, // 168: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	107, // 169: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	108, // 170: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	109, // 171: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	42,  // 172: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	60,  // 173: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	110, // 174: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
+	111, // 175: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	112, // 176: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	92,  // [92:177] is the sub-list for method output_type
+	7,   // [7:92] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name
 	5,   // [5:6] is the sub-list for extension extendee
 	0,   // [0:5] is the sub-list for field type_name

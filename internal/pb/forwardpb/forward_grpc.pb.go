@@ -81,6 +81,9 @@ const (
 	Leader_DescribeGroup_FullMethodName      = "/ferry.forward.v1.Leader/DescribeGroup"
 	Leader_ListTopics_FullMethodName         = "/ferry.forward.v1.Leader/ListTopics"
 	Leader_ListGroups_FullMethodName         = "/ferry.forward.v1.Leader/ListGroups"
+	Leader_RankTopics_FullMethodName         = "/ferry.forward.v1.Leader/RankTopics"
+	Leader_RankGroups_FullMethodName         = "/ferry.forward.v1.Leader/RankGroups"
+	Leader_Overview_FullMethodName           = "/ferry.forward.v1.Leader/Overview"
 	Leader_ListUsers_FullMethodName          = "/ferry.forward.v1.Leader/ListUsers"
 	Leader_ListTimers_FullMethodName         = "/ferry.forward.v1.Leader/ListTimers"
 	Leader_CountTimers_FullMethodName        = "/ferry.forward.v1.Leader/CountTimers"
@@ -175,6 +178,9 @@ type LeaderClient interface {
 	DescribeGroup(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.Group, error)
 	ListTopics(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.TopicList, error)
 	ListGroups(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.GroupList, error)
+	RankTopics(ctx context.Context, in *apipb.RankRequest, opts ...grpc.CallOption) (*apipb.TopicList, error)
+	RankGroups(ctx context.Context, in *apipb.RankRequest, opts ...grpc.CallOption) (*apipb.GroupList, error)
+	Overview(ctx context.Context, in *apipb.OverviewRequest, opts ...grpc.CallOption) (*apipb.OverviewResponse, error)
 	ListUsers(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.UserList, error)
 	ListTimers(ctx context.Context, in *apipb.TimersRequest, opts ...grpc.CallOption) (*apipb.TimerList, error)
 	CountTimers(ctx context.Context, in *apipb.CountTimersRequest, opts ...grpc.CallOption) (*apipb.TimerCounts, error)
@@ -740,6 +746,36 @@ func (c *leaderClient) ListGroups(ctx context.Context, in *apipb.Page, opts ...g
 	return out, nil
 }
 
+func (c *leaderClient) RankTopics(ctx context.Context, in *apipb.RankRequest, opts ...grpc.CallOption) (*apipb.TopicList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.TopicList)
+	err := c.cc.Invoke(ctx, Leader_RankTopics_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) RankGroups(ctx context.Context, in *apipb.RankRequest, opts ...grpc.CallOption) (*apipb.GroupList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.GroupList)
+	err := c.cc.Invoke(ctx, Leader_RankGroups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) Overview(ctx context.Context, in *apipb.OverviewRequest, opts ...grpc.CallOption) (*apipb.OverviewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.OverviewResponse)
+	err := c.cc.Invoke(ctx, Leader_Overview_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) ListUsers(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.UserList, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.UserList)
@@ -985,6 +1021,9 @@ type LeaderServer interface {
 	DescribeGroup(context.Context, *apipb.Name) (*apipb.Group, error)
 	ListTopics(context.Context, *apipb.Page) (*apipb.TopicList, error)
 	ListGroups(context.Context, *apipb.Page) (*apipb.GroupList, error)
+	RankTopics(context.Context, *apipb.RankRequest) (*apipb.TopicList, error)
+	RankGroups(context.Context, *apipb.RankRequest) (*apipb.GroupList, error)
+	Overview(context.Context, *apipb.OverviewRequest) (*apipb.OverviewResponse, error)
 	ListUsers(context.Context, *apipb.Page) (*apipb.UserList, error)
 	ListTimers(context.Context, *apipb.TimersRequest) (*apipb.TimerList, error)
 	CountTimers(context.Context, *apipb.CountTimersRequest) (*apipb.TimerCounts, error)
@@ -1177,6 +1216,15 @@ func (UnimplementedLeaderServer) ListTopics(context.Context, *apipb.Page) (*apip
 }
 func (UnimplementedLeaderServer) ListGroups(context.Context, *apipb.Page) (*apipb.GroupList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListGroups not implemented")
+}
+func (UnimplementedLeaderServer) RankTopics(context.Context, *apipb.RankRequest) (*apipb.TopicList, error) {
+	return nil, status.Error(codes.Unimplemented, "method RankTopics not implemented")
+}
+func (UnimplementedLeaderServer) RankGroups(context.Context, *apipb.RankRequest) (*apipb.GroupList, error) {
+	return nil, status.Error(codes.Unimplemented, "method RankGroups not implemented")
+}
+func (UnimplementedLeaderServer) Overview(context.Context, *apipb.OverviewRequest) (*apipb.OverviewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Overview not implemented")
 }
 func (UnimplementedLeaderServer) ListUsers(context.Context, *apipb.Page) (*apipb.UserList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListUsers not implemented")
@@ -2203,6 +2251,60 @@ func _Leader_ListGroups_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_RankTopics_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.RankRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).RankTopics(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_RankTopics_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).RankTopics(ctx, req.(*apipb.RankRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_RankGroups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.RankRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).RankGroups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_RankGroups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).RankGroups(ctx, req.(*apipb.RankRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_Overview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.OverviewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).Overview(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_Overview_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).Overview(ctx, req.(*apipb.OverviewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_ListUsers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.Page)
 	if err := dec(in); err != nil {
@@ -2729,6 +2831,18 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_ListGroups_Handler,
 		},
 		{
+			MethodName: "RankTopics",
+			Handler:    _Leader_RankTopics_Handler,
+		},
+		{
+			MethodName: "RankGroups",
+			Handler:    _Leader_RankGroups_Handler,
+		},
+		{
+			MethodName: "Overview",
+			Handler:    _Leader_Overview_Handler,
+		},
+		{
 			MethodName: "ListUsers",
 			Handler:    _Leader_ListUsers_Handler,
 		},
@@ -2802,6 +2916,7 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
+	Node_History_FullMethodName          = "/ferry.forward.v1.Node/History"
 	Node_Notify_FullMethodName           = "/ferry.forward.v1.Node/Notify"
 	Node_Producers_FullMethodName        = "/ferry.forward.v1.Node/Producers"
 	Node_PushReply_FullMethodName        = "/ferry.forward.v1.Node/PushReply"
@@ -2821,6 +2936,8 @@ const (
 //
 // Served by every node, for the leader.
 type NodeClient interface {
+	// Returns what this node alone remembers.
+	History(ctx context.Context, in *apipb.HistoryRequest, opts ...grpc.CallOption) (*apipb.HistoryResponse, error)
 	// Writes a notice to a stream that a client has open on this node.
 	Notify(ctx context.Context, in *apipb.Notice, opts ...grpc.CallOption) (*apipb.NoticeOutcome, error)
 	Producers(ctx context.Context, in *apipb.ProducerQuery, opts ...grpc.CallOption) (*apipb.ProducerList, error)
@@ -2848,6 +2965,16 @@ type nodeClient struct {
 
 func NewNodeClient(cc grpc.ClientConnInterface) NodeClient {
 	return &nodeClient{cc}
+}
+
+func (c *nodeClient) History(ctx context.Context, in *apipb.HistoryRequest, opts ...grpc.CallOption) (*apipb.HistoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.HistoryResponse)
+	err := c.cc.Invoke(ctx, Node_History_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
 }
 
 func (c *nodeClient) Notify(ctx context.Context, in *apipb.Notice, opts ...grpc.CallOption) (*apipb.NoticeOutcome, error) {
@@ -2966,6 +3093,8 @@ func (c *nodeClient) AskConsumer(ctx context.Context, in *ReportRequest, opts ..
 //
 // Served by every node, for the leader.
 type NodeServer interface {
+	// Returns what this node alone remembers.
+	History(context.Context, *apipb.HistoryRequest) (*apipb.HistoryResponse, error)
 	// Writes a notice to a stream that a client has open on this node.
 	Notify(context.Context, *apipb.Notice) (*apipb.NoticeOutcome, error)
 	Producers(context.Context, *apipb.ProducerQuery) (*apipb.ProducerList, error)
@@ -2994,6 +3123,9 @@ type NodeServer interface {
 // pointer dereference when methods are called.
 type UnimplementedNodeServer struct{}
 
+func (UnimplementedNodeServer) History(context.Context, *apipb.HistoryRequest) (*apipb.HistoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method History not implemented")
+}
 func (UnimplementedNodeServer) Notify(context.Context, *apipb.Notice) (*apipb.NoticeOutcome, error) {
 	return nil, status.Error(codes.Unimplemented, "method Notify not implemented")
 }
@@ -3045,6 +3177,24 @@ func RegisterNodeServer(s grpc.ServiceRegistrar, srv NodeServer) {
 		t.testEmbeddedByValue()
 	}
 	s.RegisterService(&Node_ServiceDesc, srv)
+}
+
+func _Node_History_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.HistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).History(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_History_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).History(ctx, req.(*apipb.HistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
 }
 
 func _Node_Notify_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
@@ -3252,6 +3402,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "ferry.forward.v1.Node",
 	HandlerType: (*NodeServer)(nil),
 	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "History",
+			Handler:    _Node_History_Handler,
+		},
 		{
 			MethodName: "Notify",
 			Handler:    _Node_Notify_Handler,

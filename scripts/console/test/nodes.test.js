@@ -77,6 +77,10 @@ test('the nodes are shown with no leader, and other views keep their figures and
   await tab.follow('See the nodes');
   await tab.shows(/There is no leader.*reaches 1 of 3/);
   assert.equal(await tab.value('Leader'), 'None');
+  await tab.visit('overview');
+  await tab.shows(/There is no leader.*Node n1 is down.*Node n2 is down/, tab.card('Needs attention'));
+  await tab.shows(/n1\s*down.*n3/, tab.card('Nodes'));
+  await tab.visit('nodes');
 
   await own.kill();
   await tab.refresh();

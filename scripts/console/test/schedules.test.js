@@ -29,9 +29,9 @@ test('schedules are listed in pages, by the start of their names and by topic', 
   const [, last, report] = await tab.columns('Name', 'State', 'Next tick', 'When', 'Topic');
   assert.deepEqual(last, ['bulk-51', 'active', 'in 364d 23h', 'every 365d', 'jobs']);
   assert.deepEqual(report, ['eu%report', 'paused', '–', '30 2 * * 1 Asia/Tokyo', 'eu%reports']);
-  await tab.enter('Name starts with', 'bulk-5');
+  await tab.enter('Name contains', ' LK-5 ');
   assert.deepEqual(await tab.column('Name'), names.slice(50));
-  await tab.enter('Name starts with', 'no such');
+  await tab.enter('Name contains', 'no such');
   await tab.shows('Nothing matches');
 
   await tab.visit('topics/eu%25reports');

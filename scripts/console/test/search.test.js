@@ -162,7 +162,7 @@ test('markup in any part of a message, or in an address, stays text', async (tab
   const encoded = encodeURIComponent(markup), planted = tab.page.locator('body :is(img.x, script)');
   for (const view of [
     `search?by=key&topic=hostile&q=${encoded}`, 'dead-letters/victim', 'groups/victim', 'transactions', 'lite/hostile-lite',
-    `topics/${encoded}`, `topics?prefix=${encoded}`, 'timers/hostile',
+    `topics/${encoded}`, `topics?match=${encoded}`, 'timers/hostile',
   ]) {
     await tab.visit(view);
     await tab.shows(markup);

@@ -28,6 +28,8 @@ const ROUTES = {
   'sign-in': 'POST session',
   'sign-out': 'DELETE session',
   'get-cluster': 'GET cluster',
+  'get-overview': 'GET overview',
+  'get-history': 'GET history',
   'list-topics': 'GET topics',
   'get-topic': 'GET topics/{topic}',
   'create-topic': 'POST topics',

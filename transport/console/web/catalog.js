@@ -1,79 +1,56 @@
-// Pages of topics or groups. The cluster lists them in name order, and has no other index.
+// Pages of topics or groups, which the cluster sorts, filters and sums up.
 import { call } from './api.js';
-import { count, plural } from './format.js';
-import { PAGE, card, empty, filter, pager } from './parts.js';
+import { moment, plural } from './format.js';
+import { PAGE, card, empty, filter, pager, sortHead, stats } from './parts.js';
+import { amended } from './route.js';
 
 /**
  * @import { Child } from './dom.js'
  * @import { Page, Visit } from './loader.js'
+ * @typedef {(label: string, sort: string) => ReturnType<typeof sortHead>} By makes the heading of a column that sorts
  */
 
 /**
- * @template Item
- * @typedef {{ noun: string, list(request: Record<string, unknown>, signal: AbortSignal): Promise<[items: Item[], nextPage: string]> }} Catalog
+ * @template Item, Totals
+ * @typedef {object} Catalog
+ * @property {string} noun
+ * @property {Record<string, string>} sorts with the words for each
+ * @property {(request: Record<string, unknown>, signal: AbortSignal) => Promise<Ferry.Ordered & { items: Item[], count?: number, totals?: Totals }>} list
  */
 
-/** @type {Catalog<Ferry.Topic>} */
-export const TOPICS = { noun: 'topic', list: (request, signal) => call('list-topics', request, { signal }).then((reply) => [reply.topics, reply.next_page]) };
+/** @type {Catalog<Ferry.ListedTopic, Ferry.TopicTotals>} */
+export const TOPICS = {
+  noun: 'topic', sorts: { name: 'name', size: 'size', rate: 'rate', timers: 'pending timers' },
+  list: (request, signal) => call('list-topics', request, { signal }).then((reply) => ({ ...reply, items: reply.topics, count: reply.totals?.topics })),
+};
 
-/** @type {Catalog<Ferry.Group>} */
-export const GROUPS = { noun: 'group', list: (request, signal) => call('list-groups', request, { signal }).then((reply) => [reply.groups, reply.next_page]) };
-
-/** The most names that one call lists. */
-const BATCH = 1000;
-
-/** What a topic's or a group's name may be. The characters are in order. */
-const NAMES = { characters: '%-.0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz|', longest: 127 };
-
-/**
- * Returns the last possible name before all those with a prefix, for a list to start after.
- * @param {string} prefix
- * @param {typeof NAMES} names
- */
-export function justBefore(prefix, { characters, longest }) {
-  // No name can have such a prefix, so any start position will do.
-  if (prefix.length > longest || [...prefix].some((character) => !characters.includes(character))) return '';
-  const stem = prefix.slice(0, -1), lower = characters[characters.indexOf(prefix.slice(-1)) - 1];
-  return lower ? `${stem}${lower}`.padEnd(longest, characters.slice(-1)) : stem;
-}
+/** @type {Catalog<Ferry.ListedGroup, Ferry.GroupTotals>} */
+export const GROUPS = {
+  noun: 'group', sorts: { name: 'name', backlog: 'backlog', growth: 'growth', age: 'oldest message', 'dead-letters': 'dead letters' },
+  list: (request, signal) => call('list-groups', request, { signal }).then((reply) => ({ ...reply, items: reply.groups, count: reply.totals?.groups })),
+};
 
 /**
- * @template {{ name: string }} Item
+ * Lists a page of topics or groups, with a filter by a part of their names, and the totals of all pages.
+ * @template Item, Totals
  * @param {Visit} visit
- * @param {Catalog<Item>} catalog
- * @param {((item: Item) => boolean) | undefined} wanted
- */
-async function readPage({ query: { prefix = '', page }, signal, report }, catalog, wanted) {
-  /** @type {Item[]} */
-  const items = [];
-  for (let after = page || justBefore(prefix, NAMES), read = 0; ;) {
-    const [batch, nextPage] = await catalog.list({ page: after, limit: wanted || read > 0 ? BATCH : PAGE + 1 }, signal);
-    const named = batch.filter(({ name }) => name.startsWith(prefix));
-    items.push(...named.filter(wanted ?? Boolean));
-    read += named.length;
-    if (items.length > PAGE) return { items: items.slice(0, PAGE), read, next: { page: items[PAGE - 1].name } };
-    if (!nextPage || named.length < batch.length) return { items, read };
-    after = nextPage;
-    if (read > BATCH) report(`Looked at ${plural(read, catalog.noun)}…`);
-  }
-}
-
-/**
- * Lists a page of topics or groups, with a filter by the start of their names.
- * @template {{ name: string }} Item
- * @param {Visit} visit
- * @param {Catalog<Item>} catalog
- * @param {{ title: string, above?: (items: Item[]) => Child, wanted?: (item: Item) => boolean, rows: (items: Item[]) => Child, none: Child }} list
+ * @param {Catalog<Item, Totals>} catalog
+ * @param {{ title: string, having?: string, first?: string, above?: (items: Item[]) => Child, sums?: (totals: Totals) => Record<string, Child>,
+ *   rows: (items: Item[], by: By) => Child, none: Child }} list first is the order until another is chosen
  * @returns {Promise<Page>}
  */
-export async function catalogPage(visit, catalog, { title, above, wanted, rows, none }) {
-  const { items, read, next } = await readPage(visit, catalog, wanted);
-  const { prefix, page } = visit.query;
-  const unmatched = empty('Nothing matches', page ? 'The list now ends before this page.' : `None here has a name that starts with “${prefix}”.`);
-  const summary = items.length > 0 && `${next || page ? `${count(items.length)} on this page` : plural(items.length, catalog.noun)}, by name`;
-  return {
-    body: [above?.(items), card(title, filter(visit, 'prefix', 'Name starts with'),
-      items.length > 0 ? rows(items) : prefix || page ? unmatched : none, pager(visit, next, summary))],
-    still: read > BATCH,
-  };
+export async function catalogPage(visit, { noun, sorts, list }, { title, having, first = 'name', above, sums, rows, none }) {
+  const { signal, query: { page, sort: asked = '' } } = visit, match = visit.query.match?.trim(), sort = Object.hasOwn(sorts, asked) ? asked : first;
+  const { items, count, totals, next_page: nextPage, ordered_at: orderedAt } = await list({ sort, match, having, page, limit: PAGE }, signal);
+  /** @type {By} */
+  const by = (label, key) => sortHead(label, amended(visit, { sort: key, page: '' }), key === sort && (key === 'name' ? 'ascending' : 'descending'));
+  const unmatched = empty('Nothing matches', page ? 'The list now ends before this page.' : `None here has “${match}” in its name.`);
+  const order = `by ${sorts[sort]}${page && sort !== 'name' && orderedAt ? ` as of ${moment(Date.parse(orderedAt)).slice(-8)}` : ''}`;
+  const summary = items.length > 0 && (count === undefined ? order : `${count > items.length ? `${items.length} of ` : ''}${plural(count, noun)}, ${order}`);
+  return { body: [
+    above?.(items),
+    totals && sums && stats(sums(totals)),
+    card(title, filter(visit, 'match', 'Name contains'),
+      items.length > 0 ? rows(items, by) : match || page ? unmatched : none, pager(visit, nextPage ? { page: nextPage } : undefined, summary)),
+  ] };
 }

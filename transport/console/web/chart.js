@@ -1,9 +1,9 @@
 // Line charts of samples. The drawing stretches to its box, and the labels are HTML so that they do not.
 import { now } from './api.js';
 import { h } from './dom.js';
-import { MINUTE, compact, count, duration, moment } from './format.js';
+import { HOUR, MINUTE, compact, count, duration, moment } from './format.js';
 import { card } from './parts.js';
-import { KEPT_MS, sampleTime } from './samples.js';
+import { sampleTime } from './samples.js';
 
 /**
  * @import { Child } from './dom.js'
@@ -59,7 +59,7 @@ const highestOf = (samples) => Math.max(0, ...samples.map(({ value }) => value ?
 /** @param {Sample[]} samples */
 function spanOf(samples) {
   const oldest = sampleTime() - Math.min(...samples.map(({ at }) => at));
-  return [MINUTE / 2, MINUTE, 2 * MINUTE, 5 * MINUTE].find((span) => span >= oldest) ?? KEPT_MS;
+  return [MINUTE / 2, MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 30 * MINUTE].find((span) => span >= oldest) ?? HOUR;
 }
 
 /** @param {Sample | undefined} sample */
@@ -78,32 +78,25 @@ export function chart(title, lines) {
   const summary = `${title}, over the last ${duration(span)}. The highest is ${count(highestOf(all))}.`;
   return card(title, legend, plot(top, [`${duration(span)} ago`, `${duration(span / 2)} ago`, 'now'], [
     h('svg', { ...BOX, role: 'img', 'aria-label': summary }, lines.map(({ samples }, i) => trace(samples, span, top, i)), readings(lines, span)),
-    lines.every(({ samples }) => samples.length < 2) && h('p.waiting', {}, lines.length > 0 ? 'Fills in while this page is open' : 'Nothing to chart'),
+    lines.every(({ samples }) => samples.length < 2) && h('p.waiting', {}, lines.length > 0 ? 'Fills in as time passes' : 'Nothing to chart'),
   ]));
 }
 
 /**
- * Makes a strip for each sample, which shows the values when pointed at.
- * @param {Line[]} lines
+ * Makes a strip for each sample, which shows the values when pointed at, and shades a gap.
+ * @param {Line[]} lines which end together
  * @param {number} span
  */
 function readings(lines, span) {
-  const samples = lines[0]?.samples ?? [], end = sampleTime();
+  const samples = lines.map((line) => line.samples).toSorted((a, b) => b.length - a.length)[0] ?? [], end = sampleTime();
   return samples.map(({ at }, i) => {
-    const width = 100 * (at - (samples[i - 1]?.at ?? at)) / span;
-    const values = lines.map((line) => `${line.label}: ${reading(line.samples.at(i - samples.length))}`);
-    return h('rect.strip', { x: 100 - 100 * (end - at) / span - width, width, height: 100 },
+    const width = 100 * (at - (samples[i - 1]?.at ?? at)) / span, here = lines.map((line) => line.samples.at(i - samples.length));
+    const gap = here.every((sample) => sample?.value === undefined);
+    const values = gap ? ['No figures'] : lines.map(({ label }, j) => `${label}: ${reading(here[j])}`);
+    return h(gap ? 'rect.strip.gap' : 'rect.strip', { x: 100 - 100 * (end - at) / span - width, width, height: 100 },
       h('title', {}, [moment(now() - end + at), ...values].join('\n')));
   });
 }
-
-/**
- * A figure with a small chart of its history, for a table's cell.
- * @param {Sample[]} samples
- */
-export const trend = (samples) => h('span.trend', {},
-  h('svg', { ...BOX, 'aria-hidden': 'true' }, samples.length > 1 && trace(samples, sampleTime() - samples[0].at || 1, highestOf(samples) || 1, 0)),
-  h('span', { class: samples.at(-1)?.value ? undefined : 'muted' }, reading(samples.at(-1))));
 
 /** @param {Child[]} both */
 export const sideBySide = (...both) => h('div.charts', {}, both);

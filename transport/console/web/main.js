@@ -12,6 +12,7 @@ import { groupList, groupView } from './views/groups.js';
 import { letterList, letterView } from './views/letters.js';
 import { liteList, liteView } from './views/lite.js';
 import { nodesView } from './views/nodes.js';
+import { overviewView } from './views/overview.js';
 import { scheduleList, scheduleView } from './views/schedules.js';
 import { searchView } from './views/search.js';
 import { askToSignIn } from './views/signin.js';
@@ -26,6 +27,7 @@ import { transactionsView } from './views/transactions.js';
  * @type {Map<string, { label: string, all: View, one?: View }>}
  */
 const SECTIONS = new Map([
+  ['overview', { label: 'Overview', all: overviewView }],
   ['nodes', { label: 'Nodes', all: nodesView }],
   ['topics', { label: 'Topics', all: topicList, one: topicView }],
   ['messages', { label: 'Messages', all: browseList, one: browseView }],
@@ -100,7 +102,7 @@ const isStale = () => loader.page !== undefined && (loader.error !== undefined |
 function sidebar() {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   return h('aside', {},
-    h('a.brand', { href: href('nodes') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Ferry'),
+    h('a.brand', { href: href('overview') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Ferry'),
     h('form', { role: 'search', onsubmit: submitted(({ id }) => go(href('search', '', { q: id }))) },
       h('input', { id: 'find', name: 'id', type: 'search', placeholder: 'Find a message id', 'aria-label': 'Find a message id', autocomplete: 'off' })),
     h('nav', { 'aria-label': 'Sections' }, [...SECTIONS].map(([name, { label }]) =>

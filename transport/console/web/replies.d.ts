@@ -85,6 +85,28 @@ declare namespace Ferry {
     transaction_id: string; message_id: string; topic: string; state: string; checks: number; stored_at: Time; producer: string; producer_group?: string;
   }
 
+  interface Flow { in_rate: number; out_rate: number; growth: number }
+
+  /** A leader of an older release gives no rates and no totals. */
+  interface ListedTopic extends Topic { in_rate?: number }
+
+  interface ListedGroup extends Group { recent?: Flow }
+
+  interface TopicTotals { topics: number; messages: number; bytes: number; timers_pending: number; timer_bytes: number; lite_topics: number; in_rate: number }
+
+  interface GroupTotals { groups: number; backlog: number; dead_letters: number; recent: Flow }
+
+  interface Ordered extends More { ordered_at?: Time }
+
+  interface Concern { kind: string; severity: 'critical' | 'warning'; text: string; name?: string; others?: number }
+
+  interface TopGroups { count: number; first: { name: string; backlog: number; oldest_age_ms: number; recent: Flow }[] }
+
+  interface Figures {
+    as_of: Time; partly_hidden: boolean; topics: TopicTotals; groups: GroupTotals; backlogs: TopGroups; behind: TopGroups; growing: TopGroups;
+    holders: { first: { name: string; holder: Holder & { bytes: number } }[] };
+  }
+
   interface More { next_page: string }
 
   interface Swept extends More { taken_ids: string[]; stranded_ids: string[] }
@@ -94,7 +116,9 @@ declare namespace Ferry {
     'sign-in': { token: string };
     'sign-out': object;
     'get-cluster': { leader: string; nodes: Node[]; cluster_id: string; term: number; waiting_for?: string };
-    'list-topics': More & { topics: Topic[] };
+    'get-overview': { well: boolean; attention: Concern[]; cluster: { nodes: Node[] }; figures?: Figures };
+    'get-history': { start?: Time; step_ms: number } & Record<'backlog' | 'in_rate' | 'out_rate', (number | null)[]>;
+    'list-topics': Ordered & { topics: ListedTopic[]; totals?: TopicTotals };
     'get-topic': Topic;
     'create-topic': Topic;
     'update-topic': Topic;
@@ -105,7 +129,7 @@ declare namespace Ferry {
     'delete-group': object;
     'reset-group': Progress;
     'forget': object;
-    'list-groups': More & { groups: Group[] };
+    'list-groups': Ordered & { groups: ListedGroup[]; totals?: GroupTotals };
     'get-group': GroupDetail;
     'list-timers': More & { timers: Timer[] };
     'count-timers': TimerCounts;

@@ -8,7 +8,7 @@
 /** @returns {Route} */
 export function currentRoute() {
   const [, section, name, query] = /^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
-  return { section: section || 'nodes', name: decoded(name), query: Object.fromEntries(new URLSearchParams(query)) };
+  return { section: section || 'overview', name: decoded(name), query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
 /** @param {string} name */

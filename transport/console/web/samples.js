@@ -1,10 +1,9 @@
-// The samples that this tab has collected. The cluster keeps no history, so the charts
-// show only these.
+// The samples that this tab has collected, for the figures of which the cluster keeps no history.
 import { MINUTE, SECOND } from './format.js';
 
 /** @typedef {{ at: number, value: number | undefined }} Sample An undefined value is a gap. */
 
-export const KEPT_MS = 10 * MINUTE;
+const KEPT_MS = 10 * MINUTE;
 const MOST_SERIES = 500;
 /** Bounds on the window of a rate: a shorter one is noisy, and a longer one hides changes. */
 const CLOSEST_MS = SECOND / 2, FURTHEST_MS = MINUTE;
@@ -44,7 +43,7 @@ export function rate(name, total) {
   return totals.flatMap(({ at, value }, i) => {
     const before = totals.findLast((sample, j) => j < i && (sample.value === undefined || at - sample.at >= CLOSEST_MS));
     if (!before) return [];
-    // A counter falls when a group is reset, or a topic is made anew.
+    // A counter falls when a cluster is restored.
     const known = value !== undefined && before.value !== undefined && value >= before.value;
     return { at, value: known ? (value - Number(before.value)) * SECOND / (at - before.at) : undefined };
   });

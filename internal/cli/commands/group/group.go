@@ -14,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/overview"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -102,21 +103,19 @@ func updateCommand(env *cmdutil.Env) *cobra.Command {
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
-	var limit int
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List the groups with their backlogs",
-		Example: cmdutil.Examples("ferry group list", "ferry group list --json"),
+		Example: cmdutil.Examples("ferry group list", "ferry group list --sort growth --limit 10", "ferry group list --match billing --json"),
 	}
-	cmdutil.AddLimitFlag(cmd, &limit)
+	ranked := cmdutil.NewRanked(cmd, views.GroupSorts, "dead-letters")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
-		return env.List(limit, cmdutil.Lister{
-			Header: []string{"NAME", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS"},
+		return ranked.Print(env, cmdutil.Lister{
+			Header: []string{"NAME", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS", "OUT/S", "LAST MINUTE"},
 			Empty:  "There are no groups. Make one with `ferry group create NAME`.",
-			Next: cmdutil.PagedByName(views.NewGroup, func(page *apipb.Page) ([]*apipb.Group, error) {
-				reply, err := cluster.ListGroups(ctx, page)
-				noteFaults(env, reply.GetGroups()...)
-				return reply.GetGroups(), err
-			}),
+		}, func(request *apipb.RankRequest) ([]cmdutil.Row, *apipb.Ranking, error) {
+			list, err := overview.Groups(ctx, cluster, request)
+			noteFaults(env, list.GetGroups()...)
+			return cmdutil.AsRows(views.NewListedGroups(list)), list.GetRanking(), err
 		})
 	})
 }

@@ -56,10 +56,11 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 	}
 	env.AddTopicFlag(cmd, &request.Topic, "only those that send to this topic")
 	cmd.Flags().StringVar(&request.Prefix, "prefix", "", "only those whose names start with this `TEXT`")
+	cmdutil.AddMatchFlag(cmd, &request.Match)
 	cmdutil.AddLimitFlag(cmd, &limit)
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		empty := "There are no schedules. Make one with `ferry schedule create`."
-		if request.Topic != "" || request.Prefix != "" {
+		if request.Topic != "" || request.Prefix != "" || request.Match != "" {
 			empty = "No schedule matches."
 		}
 		request.Bodies = env.JSON

@@ -13,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/overview"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -74,17 +75,18 @@ func updateCommand(env *cmdutil.Env) *cobra.Command {
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
-	var limit int
-	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the topics", Example: cmdutil.Examples("ferry topic list", "ferry topic list --json")}
-	cmdutil.AddLimitFlag(cmd, &limit)
+	cmd := &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the topics",
+		Example: cmdutil.Examples("ferry topic list", "ferry topic list --sort size --limit 10", "ferry topic list --match order --json"),
+	}
+	ranked := cmdutil.NewRanked(cmd, views.TopicSorts, "timers", "lite-topics")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
-		return env.List(limit, cmdutil.Lister{
-			Header: []string{"NAME", "TYPE", "MESSAGES", "SIZE", "TIMERS", "RETENTION"},
+		return ranked.Print(env, cmdutil.Lister{
+			Header: []string{"NAME", "TYPE", "MESSAGES", "SIZE", "TIMERS", "RETENTION", "IN/S"},
 			Empty:  "There are no topics. Make one with `ferry topic create NAME`.",
-			Next: cmdutil.PagedByName(views.NewTopic, func(page *apipb.Page) ([]*apipb.Topic, error) {
-				reply, err := cluster.ListTopics(ctx, page)
-				return reply.GetTopics(), err
-			}),
+		}, func(request *apipb.RankRequest) ([]cmdutil.Row, *apipb.Ranking, error) {
+			list, err := overview.Topics(ctx, cluster, request)
+			return cmdutil.AsRows(views.NewListedTopics(list)), list.GetRanking(), err
 		})
 	})
 }

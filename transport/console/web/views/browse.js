@@ -12,13 +12,13 @@ import { readTime, timeField } from '../times.js';
 
 /** @type {View} */
 export const browseList = (visit) => catalogPage(visit, TOPICS, {
-  title: 'Topics with messages',
-  wanted: (topic) => topic.messages > 0,
+  title: 'All topics',
+  first: 'size',
   none: empty('No topic has a message', 'Send one with ', code('ferry send orders hello')),
-  rows: (topics) => table(topics, (topic) => topic.name, [
-    ['Topic', (topic) => link('messages', topic.name), 'wide'],
+  rows: (topics, by) => table(topics, (topic) => topic.name, [
+    [by('Topic', 'name'), (topic) => link('messages', topic.name), 'wide'],
     ['Messages', (topic) => figure(topic.messages), 'number'],
-    ['Size', (topic) => size(topic.bytes), 'number'],
+    [by('Size', 'size'), (topic) => size(topic.bytes), 'number'],
   ]),
 });
 

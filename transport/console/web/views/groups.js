@@ -1,14 +1,14 @@
 // The consumer groups, and one group with its topics and consumers.
 import { call } from '../api.js';
 import { GROUPS, catalogPage } from '../catalog.js';
-import { chart, sideBySide, trend } from '../chart.js';
+import { chart, sideBySide } from '../chart.js';
 import { noConsumerNotice } from '../consumers.js';
 import { h } from '../dom.js';
 import { MINUTE, SECOND, count, duration, plural, sentence, word } from '../format.js';
+import { lastHour } from '../lasthour.js';
 import { groupListTools, groupTools, placeColumn } from '../manage.js';
 import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
 import { wholeNumber } from '../route.js';
-import { gauge, rate } from '../samples.js';
 import { clientsOf } from './clients.js';
 
 /**
@@ -16,8 +16,8 @@ import { clientsOf } from './clients.js';
  * @import { View } from '../loader.js'
  */
 
-/** @param {Ferry.Progress} progress */
-function oldest({ backlog, oldest_age_ms: age, error }) {
+/** @param {Omit<Ferry.Progress, 'in_flight'>} progress */
+export function oldest({ backlog, oldest_age_ms: age, error }) {
   if (error) return badge('bad', 'unreadable');
   return backlog > 0 ? duration(age) : h('span.muted', {}, '–');
 }
@@ -32,11 +32,11 @@ export const progressColumns = [
   ['Oldest', oldest, 'number'],
 ];
 
-/** @param {Ferry.Group} group */
-const backlogs = (group) => gauge(`group ${group.name} backlog`, group.backlog);
-
-/** @param {Ferry.Group} group */
-const departures = (group) => rate(`group ${group.name} out`, group.finished);
+/**
+ * Shows how far a backlog rose or fell in the last minute.
+ * @param {Ferry.Flow | undefined} recent
+ */
+export const growth = (recent) => (recent && recent.growth > 0 ? `+${count(recent.growth)}` : figure(recent?.growth ?? 0));
 
 /** @param {Ferry.Group} group */
 function lettersCell({ name, dead_letters: deadLetters, dead_letters_hidden: hidden }) {
@@ -49,15 +49,19 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
   title: 'All groups',
   above: groupListTools,
   none: empty('No groups to show', 'The first poll makes one: ', code('ferry receive orders --group billing')),
-  rows: (groups) => table(groups, (group) => group.name, [
-    ['Name', (group) => [link('groups', group.name),
+  sums: ({ groups, backlog, recent, dead_letters: deadLetters }) => ({
+    'Groups': count(groups), 'Backlog': count(backlog), 'Last minute': growth(recent), 'Out/s': count(recent.out_rate), 'Dead letters': count(deadLetters),
+  }),
+  rows: (groups, by) => table(groups, (group) => group.name, [
+    [by('Name', 'name'), (group) => [link('groups', group.name),
       group.broadcast && [' ', badge('plain', `broadcast to ${plural(group.broadcast_clients, 'client')}`)],
       group.partly_hidden && [' ', badge('plain', 'partly hidden')]], 'wide'],
-    ['Backlog', (group) => trend(backlogs(group)), 'number'],
-    ['Out/s', (group) => trend(departures(group)), 'number'],
+    [by('Backlog', 'backlog'), (group) => figure(group.backlog), 'number'],
+    [by('Last minute', 'growth'), (group) => growth(group.recent), 'number'],
+    ['Out/s', (group) => figure(group.recent?.out_rate ?? 0), 'number'],
     ['In flight', (group) => figure(group.in_flight), 'number'],
-    ['Oldest', oldest, 'number'],
-    ['Dead letters', lettersCell, 'number'],
+    [by('Oldest', 'age'), oldest, 'number'],
+    [by('Dead letters', 'dead-letters'), lettersCell, 'number'],
   ]),
 });
 
@@ -118,6 +122,7 @@ function classicCard({ classic_consumers: consumers, classic_consumers_omitted: 
 export async function groupView(visit) {
   const { name, signal } = visit, skip = wholeNumber(visit.query.skip) ?? 0;
   const group = await call('get-group', { group: name }, { signal }), { topics } = group;
+  const past = await lastHour({ group: name }, signal);
   return { body: [
     groupTools(group),
     group.error && notice('bad', 'Part of this group cannot be read.', sentence(group.error)),
@@ -126,8 +131,8 @@ export async function groupView(visit) {
     noConsumerNotice(group),
     stats({ 'Backlog': count(group.backlog), 'In flight': count(group.in_flight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
     sideBySide(
-      chart('Backlog', [{ label: 'Backlog', samples: backlogs(group) }, { label: 'In flight', samples: gauge(`group ${name} in flight`, group.in_flight) }]),
-      chart('Messages a second', [{ label: 'In', samples: rate(`group ${name} in`, group.finished + group.backlog) }, { label: 'Out', samples: departures(group) }])),
+      chart('Backlog', [{ label: 'Backlog', samples: past.backlog }]),
+      chart('Messages a second', [{ label: 'In', samples: past.arrivals }, { label: 'Out', samples: past.departures }])),
     card('Topics', null,
       topics.length > 0
         ? table(topics.slice(skip, skip + PAGE), ({ topic }) => topic, [['Topic', ({ topic }) => link('topics', topic), 'wide'], ...progressColumns, placeColumn(group)])

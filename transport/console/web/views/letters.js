@@ -23,11 +23,13 @@ const NONE = empty('No dead letters', 'A message comes here when a group has use
 /** @type {View} */
 export const letterList = (visit) => catalogPage(visit, GROUPS, {
   title: 'Groups with dead letters',
-  wanted: (group) => group.dead_letters > 0,
+  having: 'dead-letters',
+  first: 'dead-letters',
+  sums: (totals) => ({ 'Groups': count(totals.groups), 'Dead letters': count(totals.dead_letters) }),
   none: NONE,
-  rows: (groups) => table(groups, (group) => group.name, [
-    ['Group', (group) => link('dead-letters', group.name), 'wide'],
-    ['Dead letters', (group) => count(group.dead_letters), 'number'],
+  rows: (groups, by) => table(groups, (group) => group.name, [
+    [by('Group', 'name'), (group) => link('dead-letters', group.name), 'wide'],
+    [by('Dead letters', 'dead-letters'), (group) => count(group.dead_letters), 'number'],
     ['Attempts allowed', (group) => count(group.max_attempts), 'number'],
   ]),
 });

@@ -10,13 +10,14 @@ import { PAGE, badge, card, code, empty, figure, filter, footnote, link, pager, 
 /** @type {View} */
 export const liteList = (visit) => catalogPage(visit, TOPICS, {
   title: 'Parent topics',
-  wanted: (topic) => topic.lite_topics > 0 || topic.type === 'lite',
+  having: 'lite-topics',
+  sums: (totals) => ({ 'Parents': figure(totals.topics), 'Lite topics': figure(totals.lite_topics), 'Size': size(totals.bytes) }),
   none: empty('No lite topics', 'The first send makes one: ', code('ferry send chats hello --lite-topic chat-42')),
-  rows: (topics) => table(topics, (topic) => topic.name, [
-    ['Topic', (topic) => link('lite', topic.name), 'wide'],
+  rows: (topics, by) => table(topics, (topic) => topic.name, [
+    [by('Topic', 'name'), (topic) => link('lite', topic.name), 'wide'],
     ['Lite topics', (topic) => figure(topic.lite_topics), 'number'],
     ['Messages', (topic) => figure(topic.messages), 'number'],
-    ['Size', (topic) => size(topic.bytes), 'number'],
+    [by('Size', 'size'), (topic) => size(topic.bytes), 'number'],
   ]),
 });
 

@@ -1,5 +1,5 @@
 // The recurring schedules, and one schedule with its ticks and its message.
-import { call, refused } from '../api.js';
+import { call } from '../api.js';
 import { bodyView, labelsOf } from '../body.js';
 import { h } from '../dom.js';
 import { count, exactDuration, moment, plural, relative } from '../format.js';
@@ -28,12 +28,8 @@ const soon = (time) => h('time', { datetime: time, title: moment(Date.parse(time
 
 /** @type {View} */
 export async function scheduleList(visit) {
-  const { signal, query: { prefix, topic, page } } = visit;
-  const { schedules, next_page: nextPage } = await call('list-schedules', { prefix, topic, page, limit: PAGE }, { signal }).catch((error) => {
-    // The API refuses a prefix that no name can have, and the filter must stay on the page.
-    if (!prefix || !refused(error, 'BAD_REQUEST')) throw error;
-    return { schedules: [], next_page: '' };
-  });
+  const { signal, query: { topic, page } } = visit, match = visit.query.match?.trim();
+  const { schedules, next_page: nextPage } = await call('list-schedules', { match, topic, page, limit: PAGE }, { signal });
   const rows = table(schedules, ({ name }) => name, [
     ['Name', ({ name }) => link('schedules', name), 'wide'],
     ['State', state],
@@ -43,12 +39,12 @@ export async function scheduleList(visit) {
     ['Fired', ({ fired }) => figure(fired), 'number'],
     ['Missed', ({ missed }) => figure(missed), 'number'],
   ]);
-  const none = prefix || topic || page
-    ? empty('Nothing matches', page ? 'The list now ends before this page.' : prefix ? `None here has a name that starts with “${prefix}”.` : 'None sends to this topic.')
+  const none = match || topic || page
+    ? empty('Nothing matches', page ? 'The list now ends before this page.' : match ? `None here has “${match}” in its name.` : 'None sends to this topic.')
     : empty('No schedules to show', 'A schedule sends a message at each tick of a cron expression or an interval.');
   const summary = schedules.length > 0 && `${nextPage || page ? `${count(schedules.length)} on this page` : plural(schedules.length, 'schedule')}, by name`;
   return { body: card(topic ? `Schedules of ${topic}` : 'All schedules',
-    h('div.toolbar', {}, topic && h('a', { href: amended(visit, { topic: '', page: '' }) }, 'All topics'), filter(visit, 'prefix', 'Name starts with'), createButton(topic)),
+    h('div.toolbar', {}, topic && h('a', { href: amended(visit, { topic: '', page: '' }) }, 'All topics'), filter(visit, 'match', 'Name contains'), createButton(topic)),
     schedules.length > 0 ? rows : none, pager(visit, nextPage ? { page: nextPage } : undefined, summary)) };
 }
 

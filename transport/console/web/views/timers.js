@@ -21,12 +21,14 @@ const firing = (topic) => (topic.timers_paused ? pausedBadge(topic) : badge('goo
 export const timerList = (visit) => catalogPage(visit, TOPICS, {
   title: 'Topics with timers',
   above: heldNotice,
-  wanted: (topic) => topic.timers_pending > 0 || topic.timers_paused,
+  having: 'timers',
+  first: 'timers',
+  sums: (totals) => ({ 'Topics': count(totals.topics), 'Pending': count(totals.timers_pending), 'Size': size(totals.timer_bytes) }),
   none: empty('No timer is pending', 'Schedule one with ', code('ferry send orders hello --delay 30m')),
-  rows: (topics) => table(topics, (topic) => topic.name, [
-    ['Topic', (topic) => link('timers', topic.name), 'wide'],
+  rows: (topics, by) => table(topics, (topic) => topic.name, [
+    [by('Topic', 'name'), (topic) => link('timers', topic.name), 'wide'],
     ['Firing', firing],
-    ['Pending', (topic) => figure(topic.timers_pending), 'number'],
+    [by('Pending', 'timers'), (topic) => figure(topic.timers_pending), 'number'],
     ['Size', (topic) => size(topic.timer_bytes), 'number'],
   ]),
 });

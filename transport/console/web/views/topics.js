@@ -1,14 +1,14 @@
 // The topics, and one topic with the groups that read it.
 import { call } from '../api.js';
 import { TOPICS, catalogPage } from '../catalog.js';
-import { MOST_LINES, chart, sideBySide, trend } from '../chart.js';
+import { MOST_LINES, chart, sideBySide } from '../chart.js';
 import { h } from '../dom.js';
 import { count, duration, plural, size } from '../format.js';
 import { heldNotice, pausedBadge } from '../held.js';
+import { lastHour } from '../lasthour.js';
 import { topicListTools, topicTools } from '../manage.js';
 import { card, code, empty, facts, figure, footnote, link, notice, stats, table, when } from '../parts.js';
 import { href } from '../route.js';
-import { gauge, rate } from '../samples.js';
 import { clientsOf } from './clients.js';
 import { progressColumns } from './groups.js';
 
@@ -16,9 +16,6 @@ import { progressColumns } from './groups.js';
 
 /** The most readers that the cluster lists for a topic. */
 const MOST_READERS = 1000;
-
-/** @param {Ferry.Topic} topic */
-const arrivals = (topic) => rate(`topic ${topic.name} in`, topic.next_offset);
 
 /** @param {Ferry.Topic} topic */
 const timersCell = (topic) =>
@@ -29,13 +26,16 @@ export const topicList = (visit) => catalogPage(visit, TOPICS, {
   title: 'All topics',
   above: (topics) => [topicListTools(), heldNotice(topics)],
   none: empty('No topics to show', 'The first send makes one: ', code('ferry send orders hello')),
-  rows: (topics) => table(topics, (topic) => topic.name, [
-    ['Name', (topic) => link('topics', topic.name), 'wide'],
+  sums: (totals) => ({
+    'Topics': count(totals.topics), 'In/s': count(totals.in_rate), 'Messages': count(totals.messages), 'Size': size(totals.bytes), 'Pending timers': count(totals.timers_pending),
+  }),
+  rows: (topics, by) => table(topics, (topic) => topic.name, [
+    [by('Name', 'name'), (topic) => link('topics', topic.name), 'wide'],
     ['Type', (topic) => topic.type],
-    ['In/s', (topic) => trend(arrivals(topic)), 'number'],
+    [by('In/s', 'rate'), (topic) => figure(topic.in_rate ?? 0), 'number'],
     ['Messages', (topic) => figure(topic.messages), 'number'],
-    ['Size', (topic) => size(topic.bytes), 'number'],
-    ['Timers', timersCell, 'number'],
+    [by('Size', 'size'), (topic) => size(topic.bytes), 'number'],
+    [by('Timers', 'timers'), timersCell, 'number'],
   ]),
 });
 
@@ -53,6 +53,7 @@ export async function topicView({ name, signal }) {
   // They keep their order by name, so that a line keeps its colour.
   const furthest = readers.toSorted((a, b) => b.backlog - a.backlog).slice(0, MOST_LINES - 1);
   const charted = readers.filter((reader) => furthest.includes(reader));
+  const [whole, ...pasts] = await Promise.all([undefined, ...charted].map((reader) => lastHour({ topic: name, group: reader?.group }, signal)));
   return { body: [
     topicTools(topic),
     heldNotice([topic]),
@@ -63,10 +64,10 @@ export async function topicView({ name, signal }) {
       'Lite topics': topic.lite_topics > 0 ? link('lite', name, count(topic.lite_topics)) : figure(0),
     }),
     sideBySide(
-      chart('Backlog', charted.map(({ group, backlog }) => ({ label: group, samples: gauge(`backlog ${name} ${group}`, backlog) }))),
+      chart('Backlog', charted.map(({ group }, i) => ({ label: group, samples: pasts[i].backlog }))),
       chart('Messages a second', [
-        ...charted.map(({ group, finished }) => ({ label: `Out to ${group}`, samples: rate(`finished ${name} ${group}`, finished) })),
-        { label: 'In', samples: arrivals(topic) },
+        ...charted.map(({ group }, i) => ({ label: `Out to ${group}`, samples: pasts[i].departures })),
+        { label: 'In', samples: whole.arrivals },
       ])),
     card('Groups', null,
       readers.length > 0
