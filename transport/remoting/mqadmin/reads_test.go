@@ -102,6 +102,13 @@ func TestLookUps(t *testing.T) {
 		client, conns := remotingtest.Dial(t, node), map[string]*remotingtest.Client{}
 		expect(t, "the brokers", len(read[remoting.ClusterInfo](client, remoting.GetClusterInfo).Brokers), size)
 
+		// A dead letter's offset is of its own queue, and must name no message of the topic.
+		failed := node.Take("orders", "billing", 3, time.Hour)[2]
+		if _, err := node.Admin().DeadLetter(c.Context(), &apipb.DeadLetterRequest{Topic: "orders", Group: "billing", Handle: failed.Handle}); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, "the dead letter", bodies(search(t, client, conns, searchFields("%DLQ%billing", "order-1")...)), []string{"m2"})
+
 		found := search(t, client, conns, searchFields("orders", "order-1")...)
 		expect(t, "by key", bodies(found), []string{"m2", "m1", "m0"})
 		expect(t, "the first one's place", []int64{int64(found[0].Queue), found[0].QueueOffset, found[0].PhysicalOffset}, []int64{0, 1, 2})
