@@ -156,3 +156,47 @@ func TestAListOfClientsHoldsOnlyWhatTheCallersGrantsCover(t *testing.T) {
 		t.Errorf("refused callers are listed: %v", strangers)
 	}
 }
+
+func TestHeldMessagesAreCountedOnDiskAndInABroadcastGroup(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 1)
+	n := c.Leader()
+	n.CreateGroup("caches", &apipb.GroupConfig{Broadcast: new(true)})
+	poll := func(topic, group, id string, count uint32, lease time.Duration) {
+		_, err := apipb.NewAdminClient(connect(t, n.Address, nil)).Receive(c.Context(),
+			&apipb.ReceiveRequest{Topic: topic, Group: group, ClientId: id, MaxMessages: count, InvisibleMs: lease.Milliseconds()})
+		must(t, err)
+	}
+	held := func(group string) []string {
+		list, err := n.Admin().ListClients(c.Context(), &apipb.ClientsRequest{Group: group})
+		must(t, err)
+		return views.Each(list.Clients, func(client *apipb.Client) string {
+			return fmt.Sprint(client.ClientId, " ", views.NewClient(client).Cells()[4])
+		})
+	}
+	n.Send("orders", nodetest.Messages("o", 20)...)
+	poll("orders", "billing", "late", 4, time.Minute)
+	poll("orders", "billing", "slow", 3, time.Hour)
+	for i := range 9 {
+		n.Send("bulk", nodetest.Messages(fmt.Sprint("b", i, "-"), 1000)...)
+		poll("bulk", "loader", "greedy", 1000, time.Hour)
+	}
+	n.Stop() // That writes the leases to disk.
+	n.Start()
+	c.Leader()
+	poll("orders", "billing", "late", 1, time.Hour)
+	poll("orders", "billing", "slow", 2, time.Hour)
+	poll("bulk", "loader", "greedy", 1, time.Hour)
+	c.Advance(2 * time.Minute)
+	poll("news", "caches", "one", 1, time.Hour)
+	poll("news", "caches", "two", 1, time.Hour)
+	n.Send("news", nodetest.Messages("n", 5)...)
+	poll("news", "caches", "one", 5, time.Hour)
+	c.Eventually(func() error {
+		got := strings.Join(slices.Concat(held("billing"), held("caches"), held("loader")), ", ")
+		if want := "late 1, slow 5, one 5, two 0, greedy 8193 or more"; got != want {
+			return fmt.Errorf("the consumers hold %q, want %q", got, want)
+		}
+		return nil
+	})
+}

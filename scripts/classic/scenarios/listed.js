@@ -13,12 +13,11 @@ module.exports = (scenario, client, site) => {
     const consumer = await f.open('push', { tags: 'paid', from: 'first' });
     await consumer.called(1);
     const rows = await list(), language = client.name === 'go' ? 'go' : 'java';
-    assert.deepEqual(rows.map((row) => [row.kind, row.protocol, row.language, row.group, row.filter]).sort(), [
-      ['producer', 'remoting', language, '', ''], ['push', 'remoting', language, f.name, 'paid'],
-    ]);
+    // Until its first heartbeat, a producer has a row for each connection.
+    assert.deepEqual(new Set(rows.map((row) => [row.kind, row.protocol, row.language, row.group, row.filter].join(' ').trim())),
+      new Set([`producer remoting ${language}`, `push remoting ${language} ${f.name} paid`]));
     // Go's client gives the number of a Java release, and not its own.
     for (const { version } of rows) assert.match(version, language === 'go' ? /^$/ : /^[45]\.\d\.\d$/);
-    if (process.env.SHOW) console.log(JSON.stringify(rows));
     await f.close(consumer);
     await until('the consumer to leave the list', async () => (await list()).every(({ kind }) => kind === 'producer'), 500);
   });

@@ -15,6 +15,5 @@ module.exports = (scenario, { name }) => {
       ['producer', 'grpc', language, '', '', null], ['simple', 'grpc', language, fixture.name, 'paid', 1],
     ]);
     for (const { version, address } of rows) assert.match(`${version} ${address}`, /^\d+\.\d+\.\d+\S* 127\.0\.0\.1:\d+$/);
-    if (process.env.SHOW) console.log(JSON.stringify(rows));
   });
 };
