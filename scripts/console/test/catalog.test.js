@@ -33,7 +33,7 @@ test('a topic and its groups show their backlog, and chart it and their rates', 
   };
   assert.deepEqual((await work('Messages a second')).slice(1), [true, true]);
 
-  await tab.follow('billing');
+  await tab.follow('billing', tab.card('Groups'));
   assert.deepEqual(await work('Messages a second'), [true, true]);
   assert.deepEqual([await tab.value('Backlog'), await tab.value('In flight'), await tab.value('Attempts')], ['7', '2', '17']);
   assert.deepEqual(await tab.columns('Topic', 'Backlog'), [['orders', '7']]);
