@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -121,5 +122,30 @@ func TestARestoredBackupOfAnOlderLevelCountsItsTimers(t *testing.T) {
 	}
 	if steps < 3 || !strings.Contains(r.tables(), "o") {
 		t.Fatalf("after %d steps the tables %q have rows", steps, r.tables())
+	}
+}
+
+// A deposed leader may be counting when it gets a snapshot.
+func TestASnapshotWaitsForACountThatIsUnderWay(t *testing.T) {
+	t.Parallel()
+	r, leader := newRig(t, 1<<20), newRig(t, 1<<20)
+	leader.fill("m", 10, &apipb.Message{DueMs: new(r.now + 10)})
+	r.follow(leader)
+	leader.do(barrier())
+	manifest := leader.checkpoint()
+	r.stage(leader, manifest)
+	topic, _ := r.state.Catalog.Topics.Get("t")
+	counter, err := r.state.Timers.Counter(topic.Id)
+	r.must(err)
+	restored := make(chan error)
+	go func() { restored <- r.Restore(manifest) }()
+	select {
+	case err := <-restored:
+		t.Fatalf("the snapshot did not wait, and gave %v", err)
+	case <-time.After(100 * time.Millisecond):
+	}
+	_, last, err := counter.Span()
+	if r.must(errors.Join(err, counter.Close(), <-restored)); *last != r.now+10 {
+		t.Fatalf("the last timer is due at %d", *last)
 	}
 }
