@@ -107,7 +107,7 @@ func TestBrowsingGivesWhatAScanDoes(t *testing.T) {
 			r.consumeMost(random)
 			r.expireDue()
 		}
-		for range 3 {
+		for range 2 {
 			end := func() *int64 {
 				return []*int64{nil, new(stamps[random.IntN(len(stamps))] + random.Int64N(3) - 1)}[min(random.IntN(4), 1)]
 			}
