@@ -2,10 +2,13 @@ package fsm
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/ferrymq/ferry/fsm/query"
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -72,4 +75,19 @@ func TestEveryTimerOfABurstIsFoundAtItsOffset(t *testing.T) {
 	if found != timers {
 		t.Errorf("found %d of %d", found, timers)
 	}
+}
+
+func TestASnapshotInstallWaitsForAQueryThatReadsOutsideTheLock(t *testing.T) {
+	leader, follower := newRig(t, 1024), newRig(t, 1024)
+	leader.schedule("m", 3, 0)
+	follower.follow(leader)
+	follower.checkpoint()
+	rows, err := state.Read(follower.guard.ReadOnly(), (*state.View).KVSnapshot)
+	follower.must(err)
+	leader.schedule("n", 3, 0)
+	manifest := leader.checkpoint()
+	follower.stage(leader, manifest)
+	closed := make(chan error)
+	time.AfterFunc(100*time.Millisecond, func() { closed <- rows.Close() })
+	follower.must(errors.Join(follower.Restore(manifest), <-closed))
 }

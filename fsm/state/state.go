@@ -219,8 +219,9 @@ func (s *State) DirtyBytes() int64 { return s.dirty.Load() }
 // Log returns the commit log. It is lock-free.
 func (v *View) Log() *commitlog.Log { return v.log.Load() }
 
-// KVSnapshot captures the KV store for reading outside the lock. The caller closes it.
-func (v *View) KVSnapshot() (*kv.View, error) { return v.kv.View() }
+// KVSnapshot captures the KV store for reading outside the lock. The caller closes it before it
+// takes the lock again, since a snapshot's install waits for that.
+func (v *View) KVSnapshot() (*kv.View, error) { return v.kv.AwaitedView() }
 
 // ClockAt is what the lease clock would read in an entry stamped with a cluster time.
 func (v *View) ClockAt(now int64) int64 { return v.Root.Clock + max(0, now-v.Root.StampMs) }
