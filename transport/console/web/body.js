@@ -6,7 +6,7 @@ import { sentence, size } from './format.js';
 import { formatJSON } from './json.js';
 import { actions, button, chips, notice, select } from './parts.js';
 
-const EXCERPT = 120, BYTES_A_LINE = 16;
+const EXCERPT = 120;
 
 /** How much of a body a view asks for: for a table's cell, and to show by itself. */
 export const EXCERPT_BYTES = 512, SHOWN_BYTES = 8 << 10;
@@ -37,12 +37,12 @@ export const textOf = ({ body }) => (body?.includes('\0') ? undefined : body);
 
 /** @param {Uint8Array} bytes */
 function hexDump(bytes) {
-  const lines = [];
-  for (let at = 0; at < bytes.length; at += BYTES_A_LINE) {
-    const line = [...bytes.subarray(at, at + BYTES_A_LINE)];
+  const lines = [], width = matchMedia('(max-width: 40rem)').matches ? 8 : 16;
+  for (let at = 0; at < bytes.length; at += width) {
+    const line = [...bytes.subarray(at, at + width)];
     const hex = line.map((byte) => byte.toString(16).padStart(2, '0')).join(' ');
     const ascii = line.map((byte) => (byte >= 0x20 && byte < 0x7f ? String.fromCharCode(byte) : '.')).join('');
-    lines.push(`${at.toString(16).padStart(4, '0')}  ${hex.padEnd(3 * BYTES_A_LINE)} ${ascii}`);
+    lines.push(`${at.toString(16).padStart(4, '0')}  ${hex.padEnd(3 * width)} ${ascii}`);
   }
   return lines.join('\n');
 }
