@@ -199,7 +199,7 @@ func TestAReplayIsAGapAndNoBurst(t *testing.T) {
 	}
 }
 
-// BenchmarkOverview times the overview after a send, among groups that each have a topic and a backlog.
+// BenchmarkOverview gives the median time of the overview after a send, among groups that each have a topic and a backlog.
 // Limited is for a user whose grants show a tenth of them, and List is the first page by backlog.
 func BenchmarkOverview(b *testing.B) {
 	for _, groups := range []int{5000, 50_000} {
@@ -221,16 +221,17 @@ func BenchmarkOverview(b *testing.B) {
 		r.must(w.board.Update())
 		afterASend := func(read func()) func(*testing.B) {
 			return func(b *testing.B) {
-				var spent time.Duration
+				var spent []time.Duration
 				for b.Loop() {
 					backlog++
 					batch, _ := r.pack(produce(fmt.Sprintf("svc-0-%d", backlog*10%uint64(groups)), &apipb.Message{Id: fmt.Sprint(backlog)}))
 					r.must(r.commit(batch))
 					began := time.Now()
 					read()
-					spent += time.Since(began)
+					spent = append(spent, time.Since(began))
 				}
-				b.ReportMetric(float64(spent.Nanoseconds())/float64(b.N), "ns/op")
+				slices.Sort(spent)
+				b.ReportMetric(float64(spent[len(spent)/2]), "ns/op")
 			}
 		}
 		b.Run(fmt.Sprint("All/", groups), afterASend(func() {

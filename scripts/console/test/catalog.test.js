@@ -10,7 +10,7 @@ const { test } = fixture();
 const numbered = (prefix, count) => times(count, (i) => `${prefix}${String(i).padStart(4, '0')}`);
 
 /** Says whether the latest value of each line of a chart is above zero. */
-const rising = async (chart) => (await chart.locator('.legend b').allTextContents()).map((text) => parseFloat(text) > 0);
+const rising = async (chart) => (await chart.locator('.legend b').allTextContents()).map((text) => parseFloat(text.replace('<', '')) > 0);
 
 test('a topic and its groups show their backlog, and chart it and their rates', async (tab, admin) => {
   await admin.send('orders', times(10, () => ({})));

@@ -42,9 +42,9 @@ test('among 300 groups, each order brings one to the top, and a part of a name f
   await admin.call('UpdateGroup', { name: 'svc-263', topics: ['busy'] });
   await admin.send('ancient', times(900, () => ({})));
   await admin.take('ancient', 'svc-9');
+  await open(tab, 'groups?match=svc', 'sorter', ROOT);
   await admin.send('busy', times(200, () => ({})));
 
-  await open(tab, 'groups?match=svc', 'sorter', ROOT);
   for (const [heading, first] of [['Last minute', 'svc-263'], ['Backlog', 'svc-9'], ['Oldest', 'svc-77'], ['Name', 'svc-0']]) {
     await tab.follow(heading);
     assert.equal((await tab.column('Name'))[0], first);
@@ -97,9 +97,10 @@ test('totals, orders and charts cover only what the user\'s grants show', async 
   await admin.call('CreateGroup', { name: 'team-small', topics: ['team-a', 'theirs'] });
   await admin.call('CreateGroup', { name: 'team-large', topics: ['team-b'] });
   await admin.call('CreateGroup', { name: 'stranger', topics: ['team-a'] });
+  await open(tab, '', 'member', { right: 'RIGHT_CONSUME', topics: 'team-*', groups: 'team-*' });
   for (const [topic, count] of [['team-a', 2], ['team-b', 5], ['theirs', 700]]) await admin.send(topic, times(count, () => ({})));
 
-  await open(tab, '', 'member', { right: 'RIGHT_CONSUME', topics: 'team-*', groups: 'team-*' });
+  await tab.refresh();
   await tab.shows('All is well. As far as your grants show');
   assert.equal(await tab.value('Backlog'), '7');
   assert.deepEqual(await legend(tab.card('Backlog')), ['Backlog 7']);

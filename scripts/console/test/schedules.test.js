@@ -17,7 +17,7 @@ const fill = async (tab, fields) => {
   for (const [label, text] of Object.entries(fields)) await tab.dialog.getByLabel(label, { exact: true }).fill(text);
 };
 
-test('schedules are listed in pages, by the start of their names and by topic', async (tab, admin) => {
+test('schedules are listed in pages, by a part of their names and by topic', async (tab, admin) => {
   await tab.visit('schedules');
   await tab.shows('No schedules to show');
   const names = times(52, (i) => `bulk-${String(i).padStart(2, '0')}`);

@@ -1,7 +1,7 @@
 // Line charts of samples. The drawing stretches to its box, and the labels are HTML so that they do not.
 import { now } from './api.js';
 import { h } from './dom.js';
-import { HOUR, MINUTE, compact, count, duration, moment } from './format.js';
+import { HOUR, MINUTE, compact, count, duration, fraction, moment } from './format.js';
 import { card } from './parts.js';
 import { sampleTime } from './samples.js';
 
@@ -63,7 +63,7 @@ function spanOf(samples) {
 }
 
 /** @param {Sample | undefined} sample */
-const reading = (sample) => (sample?.value === undefined ? '–' : count(sample.value));
+const reading = (sample) => (sample?.value === undefined ? '–' : fraction(sample.value));
 
 const BOX = { viewBox: '0 0 100 100', preserveAspectRatio: 'none' };
 

@@ -6,6 +6,12 @@ export const SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 *
 /** @param {number} value */
 export const count = (value) => value.toLocaleString('en-US', { maximumFractionDigits: Math.abs(value) < 10 ? 1 : 0 });
 
+/**
+ * As count, for a rate, which may be too small to show.
+ * @param {number} value
+ */
+export const fraction = (value) => (value > 0 && value < 0.05 ? '<0.1' : count(value));
+
 /** @param {number} value */
 export const compact = (value) => value.toLocaleString('en-US', { notation: 'compact', maximumSignificantDigits: 3 });
 

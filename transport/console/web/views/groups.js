@@ -4,7 +4,7 @@ import { GROUPS, catalogPage } from '../catalog.js';
 import { chart, sideBySide } from '../chart.js';
 import { noConsumerNotice } from '../consumers.js';
 import { h } from '../dom.js';
-import { MINUTE, SECOND, count, duration, plural, sentence, word } from '../format.js';
+import { MINUTE, SECOND, count, duration, fraction, plural, sentence, word } from '../format.js';
 import { lastHour } from '../lasthour.js';
 import { groupListTools, groupTools, placeColumn } from '../manage.js';
 import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
@@ -32,6 +32,9 @@ export const progressColumns = [
   ['Oldest', oldest, 'number'],
 ];
 
+/** @param {number | undefined} rate */
+export const rateCell = (rate) => (rate ? fraction(rate) : figure(0));
+
 /**
  * Shows how far a backlog rose or fell in the last minute.
  * @param {Ferry.Flow | undefined} recent
@@ -50,7 +53,7 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
   above: groupListTools,
   none: empty('No groups to show', 'The first poll makes one: ', code('ferry receive orders --group billing')),
   sums: ({ groups, backlog, recent, dead_letters: deadLetters }) => ({
-    'Groups': count(groups), 'Backlog': count(backlog), 'Last minute': growth(recent), 'Out/s': count(recent.out_rate), 'Dead letters': count(deadLetters),
+    'Groups': count(groups), 'Backlog': count(backlog), 'Last minute': growth(recent), 'Out/s': fraction(recent.out_rate), 'Dead letters': count(deadLetters),
   }),
   rows: (groups, by) => table(groups, (group) => group.name, [
     [by('Name', 'name'), (group) => [link('groups', group.name),
@@ -58,7 +61,7 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
       group.partly_hidden && [' ', badge('plain', 'partly hidden')]], 'wide'],
     [by('Backlog', 'backlog'), (group) => figure(group.backlog), 'number'],
     [by('Last minute', 'growth'), (group) => growth(group.recent), 'number'],
-    ['Out/s', (group) => figure(group.recent?.out_rate ?? 0), 'number'],
+    ['Out/s', (group) => rateCell(group.recent?.out_rate), 'number'],
     ['In flight', (group) => figure(group.in_flight), 'number'],
     [by('Oldest', 'age'), oldest, 'number'],
     [by('Dead letters', 'dead-letters'), lettersCell, 'number'],

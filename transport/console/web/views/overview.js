@@ -6,7 +6,7 @@ import { count, moment, plural, size, word } from '../format.js';
 import { lastHour } from '../lasthour.js';
 import { badge, card, code, figure, footnote, link, notice, stats, table } from '../parts.js';
 import { href } from '../route.js';
-import { growth, oldest } from './groups.js';
+import { growth, oldest, rateCell } from './groups.js';
 
 /** @import { View } from '../loader.js' */
 
@@ -48,7 +48,7 @@ function behindCard({ behind, growing, backlogs }) {
       ['Backlog', ({ backlog }) => figure(backlog), 'number'],
       ['Last minute', ({ recent }) => growth(recent), 'number'],
       ['Oldest', oldest, 'number'],
-      ['Out/s', ({ recent }) => figure(recent.out_rate), 'number'],
+      ['Out/s', ({ recent }) => rateCell(recent.out_rate), 'number'],
     ]));
 }
 

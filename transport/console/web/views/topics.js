@@ -10,7 +10,7 @@ import { topicListTools, topicTools } from '../manage.js';
 import { card, code, empty, facts, figure, footnote, link, notice, stats, table, when } from '../parts.js';
 import { href } from '../route.js';
 import { clientsOf } from './clients.js';
-import { progressColumns } from './groups.js';
+import { progressColumns, rateCell } from './groups.js';
 
 /** @import { View } from '../loader.js' */
 
@@ -27,12 +27,12 @@ export const topicList = (visit) => catalogPage(visit, TOPICS, {
   above: (topics) => [topicListTools(), heldNotice(topics)],
   none: empty('No topics to show', 'The first send makes one: ', code('ferry send orders hello')),
   sums: (totals) => ({
-    'Topics': count(totals.topics), 'In/s': count(totals.in_rate), 'Messages': count(totals.messages), 'Size': size(totals.bytes), 'Pending timers': count(totals.timers_pending),
+    'Topics': count(totals.topics), 'In/s': rateCell(totals.in_rate), 'Messages': count(totals.messages), 'Size': size(totals.bytes), 'Pending timers': count(totals.timers_pending),
   }),
   rows: (topics, by) => table(topics, (topic) => topic.name, [
     [by('Name', 'name'), (topic) => link('topics', topic.name), 'wide'],
     ['Type', (topic) => topic.type],
-    [by('In/s', 'rate'), (topic) => figure(topic.in_rate ?? 0), 'number'],
+    [by('In/s', 'rate'), (topic) => rateCell(topic.in_rate), 'number'],
     ['Messages', (topic) => figure(topic.messages), 'number'],
     [by('Size', 'size'), (topic) => size(topic.bytes), 'number'],
     [by('Timers', 'timers'), timersCell, 'number'],
