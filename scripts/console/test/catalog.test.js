@@ -194,7 +194,7 @@ test('the keyboard reaches a view, and a refresh keeps its focus and its typing'
   await keyboard.press('Tab');
   assert.equal(await focused(), 'Skip to the content');
   await keyboard.press('Enter');
-  for (let i = 0; i < 3; i++) await keyboard.press('Tab');
+  for (let i = 0; i < 4; i++) await keyboard.press('Tab');
   await keyboard.type('half typed/');
   for (let i = 0; i < 6; i++) await keyboard.press('Tab');
 
