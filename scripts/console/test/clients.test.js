@@ -15,27 +15,24 @@ async function visitAsRoot(tab, admin, view) {
   await tab.visitAs(view, 'root', rootSecret);
 }
 
-const cellsOf = (card, ...headings) => card.evaluate((section, wanted) => {
-  const all = [...section.querySelectorAll('th')].map((heading) => heading.textContent);
-  return [...section.querySelectorAll('tbody tr')].map((row) => wanted.map((heading) => row.children[all.indexOf(heading)].textContent));
-}, headings);
-
 test('clients are listed with what they hold, by themselves and under their group and topic', async (tab, admin) => {
   const odd = '<img src=x onerror=alert(1)>';
-  await admin.call('Send', { topic: 'orders', clientId: 'till', messages: times(60, (i) => ({ id: `o-${i}`, tag: 'paid', body })) });
+  // A repeat stores nothing, and keeps the producer in the list however slow the machine is.
+  const send = () => admin.call('Send', { topic: 'orders', clientId: 'till', messages: times(60, (i) => ({ id: `o-${i}`, tag: 'paid', body })) });
+  await send();
   await admin.take('orders', 'billing', 3, { clientId: odd, tagFilter: 'paid' });
   await cluster.nodes[1].admin.take('orders', 'audit', 2, { clientId: 'auditor' });
   await visitAsRoot(tab, admin, 'clients');
-  await tab.settles(() => tab.columns('Client', 'Kind', 'Group', 'Topic', 'Held'), [
+  await tab.settles(() => send().then(() => tab.columns('Client', 'Kind', 'Group', 'Topic', 'Held')), [
     [odd, 'simple consumer', 'billing', 'orders paid', '3'], ['auditor', 'simple consumer', 'audit', 'orders', '2'], ['till', 'producer', '–', 'orders', '–'],
   ]);
   await tab.shows(/127\.0\.0\.1:\d+ to n2/, tab.row('auditor'));
-  await tab.enter('Id, address or user contains', ' AUDIT ');
+  await tab.enter('Id, address or user', ' AUDIT ');
   await tab.settles(() => tab.column('Client'), ['auditor']);
   await tab.visit('groups/billing');
-  await tab.settles(() => cellsOf(tab.card('Consumers'), 'Client', 'Held'), [[odd, '3']]);
+  await tab.settles(() => tab.columns('Client', 'Held'), [[odd, '3']]);
   await tab.visit('topics/orders');
-  await tab.settles(() => cellsOf(tab.card('Consumers and producers'), 'Client'), [[odd], ['auditor'], ['till']]);
+  await tab.settles(() => send().then(() => tab.columns('Client')), [[odd], ['auditor'], ['till']]);
 
   await Promise.all(times(50, (i) => admin.take('orders', 'crowd', 1, { clientId: `w-${i + 10}` })));
   await tab.visit('clients?role=consumer');
@@ -83,9 +80,9 @@ test('lite topics and transactions are filtered by a part of a name, and a group
 
 test('a new leader does not say that a group has no consumer', async (tab, admin) => {
   await admin.consume('orders', 'resting', 1, { clientId: 'between-polls' });
+  await visitAsRoot(tab, admin, 'nodes');
   await admin.call('TransferLeader', { name: 'n2' });
-  await visitAsRoot(tab, admin, 'groups/billing');
-  for (const view of ['groups/billing', 'groups/resting', 'search?q=o-59']) {
+  for (const view of ['groups/resting', 'search?q=o-59', 'groups/billing']) {
     await tab.visit(view);
     await tab.shows(/Backlog|waits for/);
     assert.doesNotMatch(await tab.main.textContent(), /no consumer (is )?connected/i);

@@ -97,7 +97,7 @@ export async function clientsView(visit) {
     (group || topic) && notice('info', 'Only the clients', group && ['in group ', link('groups', group), ' '], topic && ['of topic ', link('topics', topic), ' '],
       'are listed. ', link('clients', '', 'See all clients')),
     gaps(list),
-    card('Consumers and producers', [!group && roles, filter(visit, 'match', 'Id, address or user contains')],
+    card('Consumers and producers', [!group && roles, filter(visit, 'match', 'Id, address or user')],
       list.clients.length > 0 ? clientTable(list.clients, {}) : none,
       list.partly_hidden && footnote(HIDDEN),
       pager(visit, list.next_page ? { page: list.next_page } : undefined, list.clients.length > 0 && 'By id, with a row for each topic. Held messages are given out and not yet answered for.')),

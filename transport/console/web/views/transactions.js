@@ -28,7 +28,7 @@ export async function transactionsView(visit) {
   ]);
   return { body: [
     topic && notice('info', 'Only the transactions', 'of topic ', link('topics', topic), ' are listed. ', link('transactions', '', 'See all transactions')),
-    card('Undecided', filter(visit, 'match', 'Topic, id or producer contains'),
+    card('Undecided', filter(visit, 'match', 'Topic, id or producer'),
       transactions.length > 0 ? rows : none(Boolean(match?.trim() || topic || page), hidden),
       hidden && footnote('Any transactions in topics that you may not send to are hidden by your grants.'),
       pager(visit, nextPage ? { page: nextPage } : undefined, transactions.length > 0 && 'Oldest first. Producers are no longer asked about a parked one.')),
