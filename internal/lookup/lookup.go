@@ -28,7 +28,9 @@ func (c Copies) View() views.Found { return c.Preview(0) }
 
 // Preview is View with the body cut to maxBody bytes, unless that is 0.
 func (c Copies) Preview(maxBody int) views.Found {
-	return views.NewFound(c.Primary(), c.statuses(), maxBody)
+	view := views.NewFound(c.Primary(), c.statuses(), maxBody)
+	view.PartlyHidden = slices.ContainsFunc(c, (*apipb.Found).GetPartlyHidden)
+	return view
 }
 
 // Primary returns the copy that represents the message: the original, else the newest redriven

@@ -50,6 +50,20 @@ func Skip(ctx context.Context, admin apipb.AdminClient, stuck Stuck) (views.Skip
 	return view, err
 }
 
+// SkipCopy is Skip for the one copy at an offset of the topic.
+func SkipCopy(ctx context.Context, admin apipb.AdminClient, stuck Stuck, topicOffset uint64) (views.Skipped, error) {
+	view := views.Skipped{MessageID: stuck.ID, Topic: stuck.Topic, Group: stuck.Group, Skipped: true}
+	// The look-up only tells a repeat. If it fails, the skip gives the better refusal.
+	matches, err := ByID(ctx, admin, stuck.ID, stuck.Topic)
+	// A skip of a finished copy succeeds only if that was dead-lettered.
+	view.Repeat = err == nil && !slices.ContainsFunc(slices.Concat(matches...), func(found *apipb.Found) bool {
+		return found.GetDelivery().GetTopic() == stuck.Topic && found.GetTopicOffset() == topicOffset &&
+			slices.ContainsFunc(statusesFor(found, stuck.Group, stuck.ClientID), isUnfinished)
+	})
+	_, err = admin.SkipMessage(ctx, &apipb.SkipRequest{Topic: stuck.Topic, Group: stuck.Group, ClientId: stuck.ClientID, MessageId: stuck.ID, TopicOffset: topicOffset})
+	return view, err
+}
+
 // chooseByOffset selects one of the messages that share an id. It never guesses, because a
 // repeated skip would then take the next message.
 func chooseByOffset(matches []Copies, offset *int64) (Copies, error) {

@@ -31,6 +31,7 @@ type Found struct {
 	Removal        string           `json:"removal" doc:"If the state is cancelled, rolled_back or deleted: cancelled_by_handle, cancelled_by_key, replaced, rolled_back, purged or expired. Only the id, keys and times are then known."`
 	RemovedAt      *string          `json:"removed_at"`
 	Groups         []DeliveryStatus `json:"groups"`
+	PartlyHidden   bool             `json:"partly_hidden,omitempty" doc:"Your grants hide some of the groups that read it."`
 
 	// RemovalExplanation is the result of ExplainRemoval.
 	RemovalExplanation string `json:"-"`
@@ -175,6 +176,9 @@ func (f Found) Cells() []any {
 	}
 	// For a broadcast group, show each distinct state of its clients once.
 	groups = slices.Compact(slices.Sorted(slices.Values(groups)))
+	if f.PartlyHidden {
+		groups = append(groups, "(some hidden)")
+	}
 	content := f.ContentCells()
 	if f.RemovedAt != nil {
 		content[len(content)-1] = "(" + f.RemovalExplanation + ")"

@@ -143,9 +143,10 @@ func trim(reply any, caller access.Caller, limit int) (trimmed any, emptiedAt st
 			return !caller.May(access.Consume().Topic(found.GetDelivery().GetTopic()))
 		})
 		for _, found := range reply.Found {
+			all := len(found.Fates)
 			found.Fates = slices.DeleteFunc(found.Fates, func(status *apipb.Fate) bool { return hidesGroup(status.Group) })
-			if hidesGroup(found.OriginFate.GetGroup()) {
-				found.OriginFate = nil
+			if found.PartlyHidden = len(found.Fates) < all; found.OriginFate != nil && hidesGroup(found.OriginFate.Group) {
+				found.OriginFate, found.PartlyHidden = nil, true
 			}
 			if hidesGroup(found.RedrivenTo) {
 				found.RedrivenTo, found.RedrivenToClient = "", ""

@@ -31,7 +31,7 @@ type skipRequest struct {
 		Topic       narrowing `json:"topic,omitzero" doc:"Look only in this topic."`
 		ClientID    narrowing `json:"client_id,omitzero" doc:"Skip it only for this client of a broadcast group."`
 		Offset      *int64    `json:"offset,omitempty" doc:"Which message, if clients gave the id to several."`
-		TopicOffset *uint64   `json:"topic_offset,omitempty" doc:"With topic, in place of a search: a topic_offset or a blocked_by_offset from /v1/messages."`
+		TopicOffset *uint64   `json:"topic_offset,omitempty" doc:"With topic, to skip only one copy: a topic_offset or a blocked_by_offset from /v1/messages."`
 	}
 }
 
@@ -69,8 +69,7 @@ func skipMessage(c *call, in *skipRequest) (views.Skipped, error) {
 	case stuck.Topic == "" || stuck.Offset != nil:
 		return views.Skipped{}, badRequest("topic_offset goes with topic, and without offset")
 	}
-	_, err := c.admin.SkipMessage(c, &apipb.SkipRequest{Topic: stuck.Topic, Group: stuck.Group, ClientId: stuck.ClientID, MessageId: stuck.ID, TopicOffset: *body.TopicOffset})
-	return views.Skipped{MessageID: stuck.ID, Topic: stuck.Topic, Group: stuck.Group, Skipped: true}, err
+	return lookup.SkipCopy(c, holdingAdmin{c.admin, c}, stuck, *body.TopicOffset)
 }
 
 // holdingAdmin counts the pages that a search keeps.

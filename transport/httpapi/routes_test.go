@@ -100,7 +100,9 @@ func TestALeaseIsExtendedReleasedRejectedAndRedriven(t *testing.T) {
 	for i, event := range []string{"suspended", "nacked", "rejected", "dead_lettered", "redriven"} {
 		found.has(fmt.Sprintf("messages.0.groups.0.history.%d.event=%s", i, event))
 	}
-	api.ok("POST /groups/billing/skip", `{"message_id":%q,"topic":"orders","topic_offset":%s}`, id, found.at("messages.0.groups.0.topic_offset"))
+	for _, repeat := range []string{"repeat=false", "repeat=true"} {
+		api.ok("POST /groups/billing/skip", `{"message_id":%q,"topic":"orders","topic_offset":%s}`, id, found.at("messages.0.groups.0.topic_offset")).has(repeat)
+	}
 	api.ok("POST /groups/billing/dead-letters/purge", `{"all":true}`).has("taken_ids.len=2", "next_page=")
 	api.ok("GET /messages?id="+id, "").has("messages.len=1", "messages.0.groups.0.state=deleted")
 }

@@ -3594,8 +3594,10 @@ type Found struct {
 	OriginalStoredMs  int64 `protobuf:"varint,10,opt,name=original_stored_ms,json=originalStoredMs,proto3" json:"original_stored_ms,omitempty"`
 	OriginalVisibleMs int64 `protobuf:"varint,11,opt,name=original_visible_ms,json=originalVisibleMs,proto3" json:"original_visible_ms,omitempty"`
 	// Set if the state is cancelled, rolled back or deleted.
-	Removal       Removal `protobuf:"varint,12,opt,name=removal,proto3,enum=ferry.v1.Removal" json:"removal,omitempty"`
-	RemovedMs     int64   `protobuf:"varint,13,opt,name=removed_ms,json=removedMs,proto3" json:"removed_ms,omitempty"`
+	Removal   Removal `protobuf:"varint,12,opt,name=removal,proto3,enum=ferry.v1.Removal" json:"removal,omitempty"`
+	RemovedMs int64   `protobuf:"varint,13,opt,name=removed_ms,json=removedMs,proto3" json:"removed_ms,omitempty"`
+	// The caller's grants hide some of the groups that read it.
+	PartlyHidden  bool `protobuf:"varint,14,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3726,6 +3728,13 @@ func (x *Found) GetRemovedMs() int64 {
 		return x.RemovedMs
 	}
 	return 0
+}
+
+func (x *Found) GetPartlyHidden() bool {
+	if x != nil {
+		return x.PartlyHidden
+	}
+	return false
 }
 
 type FoundList struct {
@@ -6126,7 +6135,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fblocker_keys\x18\n" +
 	" \x03(\tR\vblockerKeysB\x12\n" +
 	"\x10_next_visible_msB\x11\n" +
-	"\x0f_blocker_offset\"\xb4\x04\n" +
+	"\x0f_blocker_offset\"\xd9\x04\n" +
 	"\x05Found\x12.\n" +
 	"\bdelivery\x18\x01 \x01(\v2\x12.ferry.v1.DeliveryR\bdelivery\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.ferry.v1.MessageStateR\x05state\x12$\n" +
@@ -6145,7 +6154,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x13original_visible_ms\x18\v \x01(\x03R\x11originalVisibleMs\x12+\n" +
 	"\aremoval\x18\f \x01(\x0e2\x11.ferry.v1.RemovalR\aremoval\x12\x1d\n" +
 	"\n" +
-	"removed_ms\x18\r \x01(\x03R\tremovedMsB\x0f\n" +
+	"removed_ms\x18\r \x01(\x03R\tremovedMs\x12#\n" +
+	"\rpartly_hidden\x18\x0e \x01(\bR\fpartlyHiddenB\x0f\n" +
 	"\r_topic_offset\"l\n" +
 	"\tFoundList\x12%\n" +
 	"\x05found\x18\x01 \x03(\v2\x0f.ferry.v1.FoundR\x05found\x12\x1b\n" +

@@ -1143,6 +1143,7 @@ func (m *Found) CloneVT() *Found {
 	r.OriginalVisibleMs = m.OriginalVisibleMs
 	r.Removal = m.Removal
 	r.RemovedMs = m.RemovedMs
+	r.PartlyHidden = m.PartlyHidden
 	if rhs := m.Fates; rhs != nil {
 		tmpContainer := make([]*Fate, len(rhs))
 		for k, v := range rhs {
@@ -4970,6 +4971,16 @@ func (m *Found) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xa0
 	}
+	if m.PartlyHidden {
+		i--
+		if m.PartlyHidden {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x70
+	}
 	if m.RemovedMs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RemovedMs))
 		i--
@@ -8282,6 +8293,9 @@ func (m *Found) SizeVT() (n int) {
 	}
 	if m.RemovedMs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.RemovedMs))
+	}
+	if m.PartlyHidden {
+		n += 2
 	}
 	if m.Message != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.Message))
@@ -17183,6 +17197,26 @@ func (m *Found) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PartlyHidden", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.PartlyHidden = bool(v != 0)
 		case 20:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Message", wireType)
@@ -30353,6 +30387,26 @@ func (m *Found) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PartlyHidden", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.PartlyHidden = bool(v != 0)
 		case 20:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Message", wireType)

@@ -95,6 +95,10 @@ test('a skip on a blocked row names the blocker, and takes only that', async (ta
   await tab.agree('Skip', 'Moved head to the dead letters of books');
   assert.deepEqual((await admin.call('ListDeadLetters', { group: 'books' })).deliveries.map(({ message }) => message.id), ['head']);
   assert.deepEqual(await tab.column('State'), ['ready']);
+
+  await tab.press('Skip');
+  await admin.call('SkipMessage', { topic: 'ledger', group: 'books', topicOffset: 1, messageId: 'behind' });
+  await tab.agree('Skip', 'books had already dead-lettered behind');
 });
 
 test('a key is found in every topic, with or without stray spaces', async (tab, admin) => {
@@ -122,6 +126,7 @@ test('a story leaves out the topics and groups that a user has no grant on', asy
   await tab.visitAs('search?by=key&q=customer-9', 'team', await admin.addUser('team', { right: 'RIGHT_CONSUME', topics: 'team-*', groups: 'team-*' }));
   assert.deepEqual([await ids(tab), await tab.columns('Group', 'State')], [['shared'], [['team-own', 'dead-lettered']]]);
   assert.equal((await events(tab)).length, 2);
+  await tab.shows('Some groups that read it are hidden by your grants');
   assert.doesNotMatch((await Promise.all(replies)).join(), /secret/);
   assert.equal(await tab.main.locator('pre').textContent(), 'hello');
 }, {});

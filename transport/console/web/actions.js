@@ -72,8 +72,8 @@ export function skipButton(message, fate) {
     text: h('p', {}, 'Message ', code(id), named || ' ', 'goes to the dead letters of ', code(group), clientId && [' for ', code(clientId), ' alone'],
       ', and any that wait behind it go ahead of it.', blocked && [' Message ', code(message.message_id), ' is not skipped, and keeps its place in line.']),
   }, async () => {
-    await call('skip-message', { topic, group, client_id: clientId, topic_offset: offset, message_id: id });
-    return `Moved ${id} to the dead letters of ${group}.`;
+    const { repeat } = await call('skip-message', { topic, group, client_id: clientId, topic_offset: offset, message_id: id });
+    return repeat ? `${group} had already dead-lettered ${id}, so nothing changed.` : `Moved ${id} to the dead letters of ${group}.`;
   }));
 }
 

@@ -72,7 +72,7 @@ export function explainMessage(message, topic) {
   return {
     ...headline(message.groups.filter((fate) => fate.topic === message.topic)),
     why: [`It became visible at ${at(visibleMs)}`, dueMs > 0 && late >= SECOND && `, ${duration(late)} after it was due`, '.',
-      message.groups.length === 0 && ' No group that you can see reads this topic.'],
+      message.partly_hidden ? ' Some groups that read it are hidden by your grants.' : message.groups.length === 0 && ' No group reads this topic.'],
   };
 }
 

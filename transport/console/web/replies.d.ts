@@ -60,7 +60,7 @@ declare namespace Ferry {
   interface Found extends Message {
     state: 'visible' | 'scheduled' | 'half' | 'cancelled' | 'rolled_back' | 'deleted'; offset: number | null; flag: number; born_host: string;
     sent_at: Time | null; due: Time | null; visible_at: Time | null; first_visible_at: Time | null; removal: string; removed_at: Time | null;
-    groups: Fate[]; handle: string; transaction_id: string; origin_topic: string;
+    groups: Fate[]; handle: string; transaction_id: string; origin_topic: string; partly_hidden?: boolean;
   }
 
   interface Timer { message_id: string; handle: string; due: Time; keys: string[]; tag: string }
@@ -157,6 +157,6 @@ declare namespace Ferry {
     'commit': { repeat: boolean };
     'rollback': { repeat: boolean };
     'find-messages': More & { messages: Found[]; memory_ms: number };
-    'skip-message': object;
+    'skip-message': { repeat: boolean };
   }
 }

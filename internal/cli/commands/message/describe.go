@@ -73,7 +73,9 @@ func describeMessage(out *output.Printer, f views.Found) {
 	for i, cell := range f.ContentCells() {
 		table.Row(views.ContentHeader[i][:1]+strings.ToLower(views.ContentHeader[i][1:]), cell)
 	}
-	if f.VisibleAt != nil && len(f.Groups) == 0 {
+	if f.PartlyHidden {
+		table.Row("Groups", "some are hidden by your grants")
+	} else if f.VisibleAt != nil && len(f.Groups) == 0 {
 		table.Row("Groups", "none has read this topic yet")
 	}
 	table.Print()
