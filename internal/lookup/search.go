@@ -3,6 +3,7 @@ package lookup
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -71,21 +72,27 @@ func nextPage(ctx context.Context, admin apipb.AdminClient, request *apipb.FindR
 	}
 }
 
-// ByID returns every message with an id; clients may give one id to several. It fails if there
-// is none. An empty topic means all topics.
-func ByID(ctx context.Context, admin apipb.AdminClient, id, topic string) (all []Copies, _ error) {
-	request := &apipb.FindRequest{MessageId: id, Topic: topic}
-	for {
-		page, err := Search(ctx, admin, request)
-		if err != nil {
-			return nil, err
-		}
-		switch all, request.Page = append(all, page.Messages...), page.Next; {
-		case page.Next != "":
-		case len(all) > 0:
-			return all, nil
-		default:
-			return nil, fault.New(apipb.Code_NOT_FOUND, "message %s was not found in %s; check the id. %s", fault.Quote(id), Scope(topic), page.WhatIsForgotten())
+// ByID yields every message with an id, newest first, and holds only a page of them; clients may give
+// one id to many. It yields an error if there is none. An empty topic means all topics.
+func ByID(ctx context.Context, admin apipb.AdminClient, id, topic string) iter.Seq2[Copies, error] {
+	return func(yield func(Copies, error) bool) {
+		for request := (&apipb.FindRequest{MessageId: id, Topic: topic}); ; {
+			page, err := Search(ctx, admin, request)
+			if err == nil && len(page.Messages) == 0 && request.Page == "" {
+				err = fault.New(apipb.Code_NOT_FOUND, "message %s was not found in %s; check the id. %s", fault.Quote(id), Scope(topic), page.WhatIsForgotten())
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, message := range page.Messages {
+				if !yield(message, nil) {
+					return
+				}
+			}
+			if request.Page = page.Next; page.Next == "" {
+				return
+			}
 		}
 	}
 }

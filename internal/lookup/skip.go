@@ -2,7 +2,10 @@ package lookup
 
 import (
 	"context"
+	"fmt"
+	"iter"
 	"slices"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -28,11 +31,7 @@ func Skip(ctx context.Context, admin apipb.AdminClient, stuck Stuck) (views.Skip
 	if stuck.ClientID != "" && !described.Config.GetBroadcast() {
 		return view, fault.New(apipb.Code_BAD_REQUEST, "the group %s is no broadcast group, so its clients share one place; leave out --client", fault.Quote(stuck.Group))
 	}
-	matches, err := ByID(ctx, admin, stuck.ID, stuck.Topic)
-	if err != nil {
-		return view, err
-	}
-	all, err := chooseByOffset(matches, stuck.Offset)
+	all, err := choose(ByID(ctx, admin, stuck.ID, stuck.Topic), stuck)
 	if err != nil {
 		return view, err
 	}
@@ -54,34 +53,61 @@ func Skip(ctx context.Context, admin apipb.AdminClient, stuck Stuck) (views.Skip
 func SkipCopy(ctx context.Context, admin apipb.AdminClient, stuck Stuck, topicOffset uint64) (views.Skipped, error) {
 	view := views.Skipped{MessageID: stuck.ID, Topic: stuck.Topic, Group: stuck.Group, Skipped: true}
 	// The look-up only tells a repeat. If it fails, the skip gives the better refusal.
-	matches, err := ByID(ctx, admin, stuck.ID, stuck.Topic)
-	// A skip of a finished copy succeeds only if that was dead-lettered.
-	view.Repeat = err == nil && !slices.ContainsFunc(slices.Concat(matches...), func(found *apipb.Found) bool {
-		return found.GetDelivery().GetTopic() == stuck.Topic && found.GetTopicOffset() == topicOffset &&
-			slices.ContainsFunc(statusesFor(found, stuck.Group, stuck.ClientID), isUnfinished)
-	})
-	_, err = admin.SkipMessage(ctx, &apipb.SkipRequest{Topic: stuck.Topic, Group: stuck.Group, ClientId: stuck.ClientID, MessageId: stuck.ID, TopicOffset: topicOffset})
+	for message := range ByID(ctx, admin, stuck.ID, stuck.Topic) {
+		at := slices.IndexFunc(message, func(found *apipb.Found) bool {
+			return found.GetDelivery().GetTopic() == stuck.Topic && found.TopicOffset != nil && *found.TopicOffset == topicOffset
+		})
+		if at >= 0 { // A skip of a finished copy succeeds only if that was dead-lettered.
+			view.Repeat = !slices.ContainsFunc(statusesFor(message[at], stuck.Group, stuck.ClientID), isUnfinished)
+			break
+		}
+	}
+	_, err := admin.SkipMessage(ctx, &apipb.SkipRequest{Topic: stuck.Topic, Group: stuck.Group, ClientId: stuck.ClientID, MessageId: stuck.ID, TopicOffset: topicOffset})
 	return view, err
 }
 
-// chooseByOffset selects one of the messages that share an id. It never guesses, because a
-// repeated skip would then take the next message.
-func chooseByOffset(matches []Copies, offset *int64) (Copies, error) {
-	newest := matches[0]
-	if matches = slices.DeleteFunc(matches, func(match Copies) bool { return !isStored(match.Primary()) }); len(matches) == 0 {
-		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "there is nothing to skip: message %s is no longer stored (%s)",
-			fault.Quote(newest.Primary().GetDelivery().GetMessage().GetId()), views.ExplainRemoval(newest.Primary()))
-	}
-	var offsets []uint64
-	for _, match := range matches {
-		at := match.Primary().TopicOffset
-		if offset == nil && len(matches) == 1 || offset != nil && at != nil && *at == uint64(*offset) {
-			return match, nil
-		} else if at != nil {
-			offsets = append(offsets, *at)
+// mostNamed is how many of the messages that share an id a refusal lists.
+const mostNamed = 10
+
+// choose selects one of the messages that share an id, from those that the group has had to do with. It
+// never guesses, because a repeated skip would then take the next message.
+func choose(matches iter.Seq2[Copies, error], stuck Stuck) (chosen Copies, _ error) {
+	var (
+		// newest explains why there is nothing to skip, if the group has none of them.
+		newest Copies
+		places []string
+	)
+	for match, err := range matches {
+		if err != nil {
+			return nil, err
 		}
+		primary := match.Primary()
+		if stuck.Offset != nil && (primary.TopicOffset == nil || *primary.TopicOffset != uint64(*stuck.Offset)) {
+			continue
+		}
+		if newest == nil {
+			newest = match
+		}
+		if !isStored(primary) || !slices.ContainsFunc(match.statuses(), func(status views.CopyStatus) bool { return status.Group == stuck.Group }) {
+			continue
+		}
+		if len(places) == mostNamed {
+			places = append(places, "and more")
+			break
+		}
+		chosen, places = match, append(places, fmt.Sprintf("%s at offset %d", fault.Quote(primary.GetDelivery().GetTopic()), primary.GetTopicOffset()))
 	}
-	return nil, fault.New(apipb.Code_BAD_REQUEST, "the messages with this id are at the offsets %v, in the order that `ferry message get` shows; give one with --offset", offsets)
+	switch id := fault.Quote(stuck.ID); {
+	case len(places) == 1:
+		return chosen, nil
+	case len(places) > 1:
+		return nil, fault.New(apipb.Code_BAD_REQUEST, "several messages have the id %s, newest first: in %s; choose one with --topic and --offset", id, strings.Join(places, ", "))
+	case newest == nil:
+		return nil, fault.New(apipb.Code_BAD_REQUEST, "no message with the id %s is at offset %d; leave out --offset to see where they are", id, *stuck.Offset)
+	case !isStored(newest.Primary()):
+		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "there is nothing to skip: message %s is no longer stored (%s)", id, views.ExplainRemoval(newest.Primary()))
+	}
+	return newest, nil
 }
 
 // statusesFor returns a copy's delivery status in a group. A broadcast group has one for each

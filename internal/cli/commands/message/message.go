@@ -26,32 +26,39 @@ func Command(env *cmdutil.Env) *cobra.Command {
 var errNoID = cmdutil.Usagef("ID is empty; give the id that the send printed")
 
 func getCommand(env *cmdutil.Env) *cobra.Command {
-	var topic string
+	var (
+		topic string
+		limit int
+	)
 	cmd := &cobra.Command{
 		Use: "get ID", Short: "Show a message, what became of it in each group, and why it waits",
 		Long:    "Show the message with this id, its state in each group that reads its topic, and the attempts that\nfailed there. Looking changes nothing. Exit 1 if Ferry knows of no such message.",
 		Example: cmdutil.Examples(`ferry message get "$id"`, `ferry message get "$id" --topic orders --json`),
 	}
 	env.AddTopicFlag(cmd, &topic, "look only in this topic")
+	cmdutil.AddLimitFlag(cmd, &limit)
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if args[0] == "" {
 			return errNoID
 		}
-		all, err := lookup.ByID(ctx, cluster, args[0], topic)
-		if err != nil {
-			return err
-		}
-		if len(all) > 1 {
-			env.Note("Clients gave this id to %d messages.", len(all))
-		}
-		for i, message := range all {
-			if env.JSON {
+		shown := 0
+		for message, err := range lookup.ByID(ctx, cluster, args[0], topic) {
+			if err != nil {
+				return err
+			} else if shown == limit && limit > 0 {
+				env.Note("More messages have this id; raise --limit to see them.")
+				return nil
+			}
+			if shown++; env.JSON {
 				env.Out.JSON(message.View())
 				continue
-			} else if i > 0 {
+			} else if shown > 1 {
 				env.Out.Linef("")
 			}
 			describe(env.Out, message.View())
+		}
+		if shown > 1 {
+			env.Note("Clients gave this id to %d messages.", shown)
 		}
 		return nil
 	})
