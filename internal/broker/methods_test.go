@@ -17,6 +17,7 @@ Leader applied ReadIndex Empty Result linearizable
 Leader cancel CancelTimers CancelRequest CancelResponse
 Leader change Change Command Result
 Leader change-3 ChangeLevel3 Command Result
+Leader count-held CountHeld HeldRequest HeldCounts MEMORY_PAGE
 Leader dry-run DryRun DryRunCommands DryRunResponse MEMORY_PAGE linearizable
 Leader change-invisible ChangeInvisible ChangeInvisibleRequest Empty
 Leader change-monitor ChangeMonitor ChangeUser Result
@@ -39,6 +40,7 @@ Leader leave-group LeaveGroup LeaveRequest Empty
 Leader leave-roster LeaveRoster LeaveRoster_Member Empty
 Leader level FeatureLevel Empty Level
 Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
+Leader search-lite-topics SearchLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
 Leader lock-queues LockQueues LockQueues Result
 Leader moment Moment Empty Moment
 Leader overview Overview OverviewRequest OverviewResponse linearizable
@@ -60,6 +62,7 @@ Leader reschedule RescheduleTimer RescheduleRequest Timer
 Leader schedule DescribeSchedule ScheduleName Schedule MEMORY_PAGE linearizable
 Leader schedules ListSchedules SchedulesRequest ScheduleList MEMORY_MESSAGES linearizable
 Leader search-dead-letters SearchDeadLetters DeadLetterSearch DeadLetterMatches MEMORY_MESSAGES linearizable
+Leader search-transactions SearchTransactions TransactionsRequest TransactionList MEMORY_PAGE linearizable
 Leader send Send SendRequest SendResponse MEMORY_PROPOSAL
 Leader send-back SendBack SendBackRequest Empty
 Leader settings GetSettings Empty Settings linearizable
@@ -93,6 +96,7 @@ Node producer-group ListProducers ProducerGroupQuery ConnectedProducers
 Node producers Producers ProducerQuery ProducerList
 Node push-reply PushReply Reply NoticeOutcome
 Node rebalance Rebalance Names Empty
+Node sightings ListSightings SightingsRequest Sightings
 `
 
 func TestForwardedCallsKeepTheirNamesAndTypes(t *testing.T) {
