@@ -81,6 +81,44 @@ func (r *rig) consumeMost(random *rand.Rand) {
 	}
 }
 
+// restoreAfter restores a backup of the present state, and moves the time ahead of the lease clock.
+func (r *rig) restoreAfter(millis int64) {
+	r.checkpoint()
+	r.must(r.Close())
+	r.now += millis
+	var err error
+	r.snapshot, err = Fork(r.folder, ForkConfig{Manifest: r.snapshot, RestoredAt: time.UnixMilli(r.now).Add(countedOutage)})
+	r.must(err)
+	r.open()
+}
+
+func TestBrowsingLooksAcrossEveryRestore(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1<<20)
+	r.do(produce("t", &apipb.Message{Id: "before"}))
+	r.restoreAfter(5000)
+	request := &apipb.BrowseRequest{Topic: "t", FromMs: new(r.now), ToMs: new(r.now), Limit: 10}
+	r.do(produce("t", &apipb.Message{Id: "restored"}))
+	r.now -= 6000
+	r.do(produce("t", &apipb.Message{Id: "stepped-back"}))
+	r.restoreAfter(100)
+	if found, _ := r.browseAll(request); !slices.Equal(found, []string{"restored"}) {
+		t.Errorf("found %v", found)
+	}
+}
+
+func TestBrowsingLooksAcrossARestoreThatLeftNoRecord(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1<<20)
+	r.do(produce("t", &apipb.Message{Id: "before"}))
+	r.restoreAfter(5000)
+	r.state.Root.Fork = nil // As below feature level 3.
+	r.do(produce("t", &apipb.Message{Id: "restored"}))
+	if found, _ := r.browseAll(&apipb.BrowseRequest{Topic: "t", FromMs: new(r.now), Limit: 10}); !slices.Equal(found, []string{"restored"}) {
+		t.Errorf("found %v", found)
+	}
+}
+
 func TestBrowsingGivesWhatAScanDoes(t *testing.T) {
 	t.Parallel()
 	r, random, done := newRig(t, 1<<20), rand.New(rand.NewPCG(*firstSeed, 0)), make(events)
@@ -88,15 +126,8 @@ func TestBrowsingGivesWhatAScanDoes(t *testing.T) {
 	r.do(&statepb.Command{Kind: &statepb.Command_CreateTopic{CreateTopic: &apipb.TopicRequest{Name: "t", Config: &apipb.TopicConfig{RetentionMs: new(int64(1500))}}}})
 	var stamps []int64
 	for step := range 120 {
-		if step == 60 { // A restore moves the time ahead of the lease clock.
-			r.checkpoint()
-			r.must(r.Close())
-			r.now += countedOutage.Milliseconds() + 200
-			var err error
-			r.snapshot, err = Fork(r.folder, ForkConfig{Manifest: r.snapshot, RestoredAt: time.UnixMilli(r.now)})
-			r.must(err)
-			r.now -= countedOutage.Milliseconds()
-			r.open()
+		if step == 40 || step == 80 {
+			r.restoreAfter(200)
 		}
 		r.now += []int64{0, 1, 20, 50, 150, 150, -3, -200}[random.IntN(8)]
 		stamps = append(stamps, r.now)

@@ -50,6 +50,7 @@ func Fork(folder snapshot.Folder, config ForkConfig) (_ []byte, err error) {
 
 	// This node is the only member, and an older program would ignore the fork.
 	f.handlers.cluster.raiseLevel(FeatureLevel)
+	stamp := root.StampMs
 	if !config.RestoredAt.IsZero() {
 		f.handlers.cluster.setMembers(nil)
 		s.Roster.Clear()
@@ -70,7 +71,10 @@ func Fork(folder snapshot.Folder, config ForkConfig) (_ []byte, err error) {
 		return nil, err
 	}
 	root.Clock++ // So no time is on both sides of the fork.
-	root.Fork = &statepb.Fork{Clock: root.Clock, TokenFloor: floor}
+	root.Fork = &statepb.Fork{Clock: root.Clock, TokenFloor: floor, JumpClocks: root.Fork.GetJumpClocks()}
+	if root.StampMs != stamp {
+		root.Fork.JumpClocks = append(root.Fork.JumpClocks, root.Clock)
+	}
 	if err := s.Log().Skip(far(skippedPositions)); err != nil {
 		return nil, err
 	}

@@ -92,7 +92,7 @@ func (b *browser) collect(v *state.View) error {
 	request, index := b.request, v.Queues.Index(topic.Id)
 	walk := &timeWalk{
 		from: *cmp.Or(request.FromMs, new(int64(math.MinInt64))), to: *cmp.Or(request.ToMs, new(int64(math.MaxInt64))),
-		forkClock: v.Root.Fork.GetClock(), index: index,
+		jumps: v.Root.Fork.GetJumpClocks(), index: index,
 	}
 	first, next := index.First(), index.Next()
 	var lite *liteWalk

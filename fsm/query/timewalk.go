@@ -1,6 +1,7 @@
 package query
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/ferrymq/ferry/fsm/queue"
@@ -10,11 +11,11 @@ import (
 type timeWalk struct {
 	// from and to are included.
 	from, to int64
-	// forkClock is the lease clock at the last restore, when the time may have jumped ahead of it.
-	forkClock int64
-	index     *queue.Index
-	reads     int
-	err       error
+	// jumps has the lease clock at each restore that moved the time ahead of it.
+	jumps []int64
+	index *queue.Index
+	reads int
+	err   error
 }
 
 type placed struct {
@@ -62,7 +63,8 @@ func (w *timeWalk) seek(from, to uint64) (placed, bool) {
 // the sum of the time's forward steps, so it bounds how far the time strayed between the two.
 func (w *timeWalk) excludes(older, newer queue.Entry) bool {
 	forward := newer.Clock - older.Clock
-	if restored := older.Clock < w.forkClock && w.forkClock <= newer.Clock || newer.Visible-older.Visible > forward; restored {
+	// A restore below feature level 3 is not listed, and shows only in the times.
+	if newer.Visible-older.Visible > forward || slices.ContainsFunc(w.jumps, func(clock int64) bool { return older.Clock < clock && clock <= newer.Clock }) {
 		return false
 	}
 	return older.Visible+forward < w.from || newer.Visible-forward > w.to

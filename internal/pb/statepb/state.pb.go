@@ -658,7 +658,9 @@ type Fork struct {
 	// What is older than this may have been overruled in the lost history.
 	Clock int64 `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
 	// Every lease since has a greater token.
-	TokenFloor    uint64 `protobuf:"varint,2,opt,name=token_floor,json=tokenFloor,proto3" json:"token_floor,omitempty"`
+	TokenFloor uint64 `protobuf:"varint,2,opt,name=token_floor,json=tokenFloor,proto3" json:"token_floor,omitempty"`
+	// The clocks of this and every earlier fork that moved the time ahead of the lease clock, in order.
+	JumpClocks    []int64 `protobuf:"varint,3,rep,packed,name=jump_clocks,json=jumpClocks,proto3" json:"jump_clocks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -705,6 +707,13 @@ func (x *Fork) GetTokenFloor() uint64 {
 		return x.TokenFloor
 	}
 	return 0
+}
+
+func (x *Fork) GetJumpClocks() []int64 {
+	if x != nil {
+		return x.JumpClocks
+	}
+	return nil
 }
 
 // A signature is checked with the secret itself, so a hash of it would not be enough.
@@ -2612,11 +2621,13 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12.\n" +
-	"\x06result\x18\x03 \x01(\v2\x16.ferry.state.v1.ResultR\x06result\"=\n" +
+	"\x06result\x18\x03 \x01(\v2\x16.ferry.state.v1.ResultR\x06result\"^\n" +
 	"\x04Fork\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1f\n" +
 	"\vtoken_floor\x18\x02 \x01(\x04R\n" +
-	"tokenFloor\"\xe6\x01\n" +
+	"tokenFloor\x12\x1f\n" +
+	"\vjump_clocks\x18\x03 \x03(\x03R\n" +
+	"jumpClocks\"\xe6\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x06grants\x18\x02 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\x12\x1d\n" +
