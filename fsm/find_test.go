@@ -3,7 +3,9 @@ package fsm
 import (
 	"bytes"
 	"errors"
+	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -48,6 +50,53 @@ func TestAMessageWithManyLargeCopiesFitsOneReply(t *testing.T) {
 	}
 	if size > limits.ReplyBytes {
 		t.Errorf("the reply has %d bytes", size)
+	}
+}
+
+// meanwhile runs a function in the middle of a call, when that first asks whether it should stop.
+type meanwhile struct {
+	context.Context
+	run func()
+}
+
+func (m meanwhile) Err() error {
+	m.run()
+	return m.Context.Err()
+}
+
+func TestAMessageThatMovesDuringItsLookUpIsFound(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.do(upgrade())
+	half := produce("t", &apipb.Message{Id: "moving"})
+	half.GetProduce().Messages[0].Type = apipb.TopicType_TOPIC_TYPE_TRANSACTION
+	r.do(half)
+	ctx := meanwhile{t.Context(), sync.OnceFunc(func() {
+		r.do(&statepb.Command{Kind: &statepb.Command_EndTransaction{EndTransaction: &statepb.EndTransaction{MessageId: "moving", Commit: true}}})
+	})}
+	page, _, err := r.Query().Find(ctx, &apipb.FindRequest{MessageId: "moving"}, func(*apipb.Found) bool { return true }, r.now)
+	if r.must(err); len(page) != 1 || page[0].State != apipb.MessageState_MESSAGE_STATE_VISIBLE {
+		t.Errorf("found %v", page)
+	}
+}
+
+func TestALookUpStopsAmongTheMessagesOfOneID(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.do(upgrade())
+	for i := range 20 {
+		r.do(produce(fmt.Sprint("t", i), &apipb.Message{Id: "m"}))
+	}
+	leased := r.do(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{Topic: "t0", Group: "g", MaxMessages: 1, InvisibleMs: 1000}}})
+	r.do(&statepb.Command{Kind: &statepb.Command_Reject{Reject: claimOf(leased, leased.Leased[0])}})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	read := 0
+	_, _, err := r.Query().Find(ctx, &apipb.FindRequest{MessageId: "m"}, func(*apipb.Found) bool {
+		read++
+		cancel()
+		return true
+	}, r.now)
+	if err == nil || read != 1 {
+		t.Errorf("a look-up that was cancelled at its first record read %d, and gave %v", read, err)
 	}
 }
 

@@ -17,9 +17,11 @@ type sizes struct {
 	fullEntries int64
 	// A search scans up to scanBytes of unindexed log. With more, it builds the index first.
 	scanBytes int64
+	// A search that has to scan more, as on a full disk, keeps up to scanEntries. No scanBytes have so many.
+	scanEntries int
 }
 
-var defaultSizes = sizes{tailBytes: 512 << 10, newEntries: 1 << 16, newBytes: 64 << 20, fullEntries: 2 << 20, scanBytes: 32 << 20}
+var defaultSizes = sizes{tailBytes: 512 << 10, newEntries: 1 << 16, newBytes: 64 << 20, fullEntries: 2 << 20, scanBytes: 32 << 20, scanEntries: 4 << 20}
 
 const (
 	// mergeWidth runs of one level are merged. A level spans a factor of 1<<levelBits in size.
@@ -84,7 +86,7 @@ func (x *Index) build(gap span, pace *pacer) error {
 	if err != nil && !errors.Is(err, errRunFull) {
 		return err
 	}
-	w, err := createRun(x.dir, gap, int64(len(entries)))
+	w, err := x.createRun(gap, int64(len(entries)))
 	if err != nil {
 		return err
 	}
@@ -136,7 +138,7 @@ func (x *Index) merge(inputs []*run, pace *pacer) error {
 			return c.err
 		}
 	}
-	w, err := createRun(x.dir, span{inputs[0].Span.From, inputs[len(inputs)-1].Span.To}, total)
+	w, err := x.createRun(span{inputs[0].Span.From, inputs[len(inputs)-1].Span.To}, total)
 	if err != nil {
 		return err
 	}

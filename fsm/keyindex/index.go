@@ -32,6 +32,8 @@ type Index struct {
 	log    *commitlog.Log
 	logger hclog.Logger
 	sizes  sizes
+	// measure returns the volume that has dir.
+	measure func() (disk.Volume, error)
 
 	// writing is held by whoever makes a run. Searches count the ones that wait for it.
 	writing  *semaphore.Weighted
@@ -49,6 +51,7 @@ type Index struct {
 func Open(config Config) *Index {
 	x := &Index{dir: config.Dir, log: config.Log, logger: config.Logger, sizes: defaultSizes, writing: semaphore.NewWeighted(1)}
 	x.sizes.tailBytes = cmp.Or(config.TailBytes, x.sizes.tailBytes)
+	x.measure = func() (disk.Volume, error) { return disk.MeasureVolume(x.dir) }
 	return x
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -27,7 +28,7 @@ type rig struct {
 	terms map[uint64][]Term
 }
 
-var smallSizes = sizes{tailBytes: 1 << 10, newEntries: 300, newBytes: 1 << 20, fullEntries: 20_000, scanBytes: 16 << 10}
+var smallSizes = sizes{tailBytes: 1 << 10, newEntries: 300, newBytes: 1 << 20, fullEntries: 20_000, scanBytes: 16 << 10, scanEntries: 2000}
 
 func newRig(t testing.TB) *rig {
 	log, err := commitlog.Open(commitlog.Config{Dir: t.TempDir(), SegmentBytes: 32 << 10})
@@ -274,6 +275,28 @@ func TestASearchWorksWhenTheIndexCannotBeWritten(t *testing.T) {
 		t.Fatal("a run was written inside a file")
 	}
 	r.check(Term{Text: "key-7"}, math.MaxUint64)
+	for range r.sizes.scanEntries {
+		r.add("m", "k")
+	}
+	if found, err := r.find(Term{Text: "k"}, math.MaxUint64); !errors.Is(err, ErrTooCommon) {
+		t.Errorf("a search kept %d records in memory, and gave %v", len(found), err)
+	}
+}
+
+func TestTheIndexLeavesTheLastOfTheDisk(t *testing.T) {
+	r := newRig(t)
+	r.fill("m-", 10_000)
+	volume := func() disk.Volume {
+		return disk.Volume{Used: 1<<20 + r.diskBytes(), Available: 300<<10 - r.diskBytes()}
+	}
+	r.measure = func() (disk.Volume, error) { return volume(), nil }
+	for worked := true; worked; {
+		worked, _ = r.Step(t.Context())
+	}
+	if left := volume(); r.diskBytes() == 0 || left.Available < disk.Floor(left) {
+		t.Errorf("the index took %d bytes, and left %d", r.diskBytes(), left.Available)
+	}
+	r.check(Term{Text: "key-9999"}, math.MaxUint64)
 }
 
 func TestSearchesRunBesideAppendsAndMerges(t *testing.T) {

@@ -2,6 +2,7 @@ package keyindex
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -13,6 +14,9 @@ import (
 // ErrBuilding says that the index still lacks too much of the log. The search has added to it, and
 // should be repeated.
 var ErrBuilding = errors.New("the look-up index is being built")
+
+// ErrTooCommon says that the index cannot be written, and that too many records have the term to do without it.
+var ErrTooCommon = errors.New("too many unindexed records have the term")
 
 // buildTime is how long one search works on the index.
 const buildTime = time.Second
@@ -66,6 +70,9 @@ func (x *Index) search(ctx context.Context, term Term, read func(*Search) error)
 				return ctx.Err()
 			}
 			before := len(s.scanned)
+			if before >= x.sizes.scanEntries {
+				return ErrTooCommon
+			}
 			s.scanned, err = appendEntries(s.scanned, position, payload)
 			// The first is for the record's id.
 			if added := s.scanned[before:]; slices.ContainsFunc(added, func(entry Entry) bool { return entry.hash() == hash }) {
@@ -73,7 +80,7 @@ func (x *Index) search(ctx context.Context, term Term, read func(*Search) error)
 			} else {
 				s.scanned = s.scanned[:before]
 			}
-			return err
+			return cmp.Or(err, ctx.Err())
 		})
 		if err != nil {
 			return err

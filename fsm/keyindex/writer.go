@@ -21,19 +21,20 @@ type writer struct {
 	stride int64
 }
 
-// createRun starts a run of up to so many entries. It leaves the last of the disk to messages.
-func createRun(dir string, covered span, entries int64) (*writer, error) {
-	if err := os.Mkdir(dir, disk.DirMode); err != nil && !errors.Is(err, os.ErrExist) {
+// createRun starts a run of up to so many entries. It leaves as much free as the reserve takes, since
+// a node with less soon stops leading, and the index gives nothing back.
+func (x *Index) createRun(covered span, entries int64) (*writer, error) {
+	if err := os.Mkdir(x.dir, disk.DirMode); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err
 	}
-	volume, err := disk.MeasureVolume(dir)
+	volume, err := x.measure()
 	if err != nil {
 		return nil, err
 	}
-	if size := fileBytes(entries); volume.Capacity() > 0 && size > volume.Available/4 {
-		return nil, fmt.Errorf("it needs %d bytes, which is over a quarter of the free disk", size)
+	if size := fileBytes(entries); volume.Capacity() > 0 && size > (volume.Available-disk.ReserveFor(volume))/4 {
+		return nil, fmt.Errorf("it needs %d bytes, which is too much of the %d that are free on the disk", size, volume.Available)
 	}
-	file, err := os.CreateTemp(dir, "*"+disk.Unfinished)
+	file, err := os.CreateTemp(x.dir, "*"+disk.Unfinished)
 	if err != nil {
 		return nil, err
 	}

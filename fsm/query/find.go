@@ -48,12 +48,20 @@ func (r *Reader) Find(ctx context.Context, request *apipb.FindRequest, visible f
 		}
 	}
 	term := keyindex.Term{Text: cmp.Or(request.MessageId, request.Key), IsID: request.MessageId != ""}
-	err = r.keyIndex().Search(ctx, term, func(search *keyindex.Search) (err error) {
-		f := finder{reader: r, request: request, topicID: topicID, visible: visible, now: now, search: search}
+	var f finder
+	read := func(search *keyindex.Search) (err error) {
+		f = finder{reader: r, request: request, topicID: topicID, visible: visible, now: now, search: search}
 		page, nextPage, err = f.page(ctx, before)
 		return err
-	})
+	}
+	err = r.keyIndex().Search(ctx, term, read)
+	if err == nil && len(page) == 0 && nextPage == "" && f.read > 0 {
+		// A commit or a redrive may have ended a record after the search began, and put its copy beyond it.
+		err = r.keyIndex().Search(ctx, term, read)
+	}
 	switch {
+	case errors.Is(err, keyindex.ErrTooCommon):
+		return nil, "", refusal.SearchNeedsIndex()
 	case errors.Is(err, keyindex.ErrBuilding):
 		return nil, token, nil
 	case err != nil && ctx.Err() != nil:
@@ -95,7 +103,7 @@ func (f *finder) page(ctx context.Context, before uint64) (page []Hit, nextPage 
 		if f.read >= findBytes {
 			return page, strconv.FormatUint(entry.Position+1, 10), nil
 		}
-		copies, err := f.messageAt(entry.Position)
+		copies, err := f.messageAt(ctx, entry.Position)
 		if err != nil {
 			return nil, "", err
 		} else if len(copies) == 0 {
@@ -114,12 +122,12 @@ func (f *finder) page(ctx context.Context, before uint64) (page []Hit, nextPage 
 }
 
 // messageAt returns, newest first, the copies of the message whose oldest copy is at a position.
-func (f *finder) messageAt(position uint64) ([]Hit, error) {
+func (f *finder) messageAt(ctx context.Context, position uint64) ([]Hit, error) {
 	oldest, stored, err := f.hitAt(position)
 	if oldest.Found == nil || !f.wants(oldest, stored) {
 		return nil, err
 	}
-	messages, err := f.copiesOf(stored.Id)
+	messages, err := f.copiesOf(ctx, stored.Id)
 	if messages == nil || err != nil {
 		return []Hit{oldest}, err
 	}
@@ -174,7 +182,7 @@ func (f *finder) wants(hit Hit, stored *statepb.Record) bool {
 }
 
 // copiesOf sorts the records with an id into messages. It returns nil if each is a message of its own.
-func (f *finder) copiesOf(id string) (copiesByOldest, error) {
+func (f *finder) copiesOf(ctx context.Context, id string) (copiesByOldest, error) {
 	if known, cached := f.copiesByID[id]; cached {
 		return known, nil
 	}
@@ -196,6 +204,9 @@ func (f *finder) copiesOf(id string) (copiesByOldest, error) {
 		messages = make(copiesByOldest)
 		seen, byOriginal := originals{newestIn: make(map[string]uint64)}, make(map[uint64][]uint64)
 		for _, position := range slices.Backward(positions) {
+			if err := ctx.Err(); err != nil {
+				return nil, err
+			}
 			hit, stored, err := f.hitAt(position)
 			if err != nil {
 				return nil, err

@@ -35,6 +35,11 @@ func SearchTimedOut() error {
 	return fault.New(apipb.Code_OVERLOADED, "there was no time to finish the look-up; try again, with a longer timeout")
 }
 
+// SearchNeedsIndex ends a look-up that would take too much memory without the index.
+func SearchNeedsIndex() error {
+	return fault.New(apipb.Code_DISK_FULL, "the leader cannot write its look-up index, and too many messages match to do without it; free space on its volume")
+}
+
 // BadPage refuses a page token of a list of messages or transactions.
 func BadPage(page string) error { return fault.BadPage(page, "this list") }
 
