@@ -155,6 +155,11 @@ func (s *consumers) compareLite(topic *topicModel) {
 			place := th.first()
 			if r := topic.readers[g]; r != nil {
 				place = r.place(th)
+			} else if g.name == "" && len(topic.readers) > 0 { // With no bound group, the reader that is furthest behind counts.
+				place = len(th.copies)
+				for _, r := range topic.readers {
+					place = min(place, r.place(th))
+				}
 			}
 			want = append(want, &apipb.LiteTopic{
 				Name: name, Group: g.name, Owner: g.owner(name), Subscribers: uint64(len(g.subscribers(name))),

@@ -67,6 +67,9 @@ func (v *View) LiteHead(cursor *queue.Cursor, name string) (head LiteHead, err e
 		return head, v.kv.Err()
 	}
 	progress, moved := v.LiteTopics.Progress(cursor.Group, name)
+	if !cursor.Lite() { // Any progress is in the group's lite parent, which may have a lite topic of this name too.
+		progress, moved = lite.Progress{}, false
+	}
 	head.Progress = progress
 	// Seeking back in one lite topic lowers the cursor's floor, and must reopen nothing in the others.
 	floor := cursor.Floor()
