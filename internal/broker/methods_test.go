@@ -40,7 +40,6 @@ Leader leave-group LeaveGroup LeaveRequest Empty
 Leader leave-roster LeaveRoster LeaveRoster_Member Empty
 Leader level FeatureLevel Empty Level
 Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
-Leader search-lite-topics SearchLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
 Leader lock-queues LockQueues LockQueues Result
 Leader moment Moment Empty Moment
 Leader overview Overview OverviewRequest OverviewResponse linearizable
@@ -62,6 +61,7 @@ Leader reschedule RescheduleTimer RescheduleRequest Timer
 Leader schedule DescribeSchedule ScheduleName Schedule MEMORY_PAGE linearizable
 Leader schedules ListSchedules SchedulesRequest ScheduleList MEMORY_MESSAGES linearizable
 Leader search-dead-letters SearchDeadLetters DeadLetterSearch DeadLetterMatches MEMORY_MESSAGES linearizable
+Leader search-lite-topics SearchLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
 Leader search-transactions SearchTransactions TransactionsRequest TransactionList MEMORY_PAGE linearizable
 Leader send Send SendRequest SendResponse MEMORY_PROPOSAL
 Leader send-back SendBack SendBackRequest Empty
