@@ -37,7 +37,7 @@ func (s *consumers) compareFound(request *apipb.FindRequest) {
 	}
 	var got []query.Hit
 	for {
-		page, next, err := s.rig.find(request)
+		page, next, err := s.find(request)
 		s.must(err)
 		clear(numbers)
 		for _, hit := range page {

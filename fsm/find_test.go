@@ -2,8 +2,8 @@ package fsm
 
 import (
 	"bytes"
-	"errors"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"

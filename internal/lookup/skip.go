@@ -52,8 +52,10 @@ func Skip(ctx context.Context, admin apipb.AdminClient, stuck Stuck) (views.Skip
 // SkipCopy is Skip for the one copy at an offset of the topic.
 func SkipCopy(ctx context.Context, admin apipb.AdminClient, stuck Stuck, topicOffset uint64) (views.Skipped, error) {
 	view := views.Skipped{MessageID: stuck.ID, Topic: stuck.Topic, Group: stuck.Group, Skipped: true}
-	// The look-up only tells a repeat. If it fails, the skip gives the better refusal.
-	for message := range ByID(ctx, admin, stuck.ID, stuck.Topic) {
+	for message, err := range ByID(ctx, admin, stuck.ID, stuck.Topic) {
+		if err != nil { // The look-up only tells a repeat, and the skip gives the better refusal.
+			break
+		}
 		at := slices.IndexFunc(message, func(found *apipb.Found) bool {
 			return found.GetDelivery().GetTopic() == stuck.Topic && found.TopicOffset != nil && *found.TopicOffset == topicOffset
 		})
