@@ -109,6 +109,7 @@ func (f *finder) page(ctx context.Context, before uint64) (page []Hit, nextPage 
 		} else if len(copies) == 0 {
 			continue
 		}
+		fitHistories(copies)
 		for _, hit := range copies {
 			hit.Message = uint32(messages + 1)
 			replyBytes += hit.SizeVT()

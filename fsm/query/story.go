@@ -1,6 +1,7 @@
 package query
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/ferrymq/ferry/fsm/queue"
@@ -73,5 +74,26 @@ func (c candidate) addHistory(v *state.View, status *apipb.Fate, row *statepb.Hi
 	case last == apipb.EventKind_EVENT_KIND_PURGED, last == apipb.EventKind_EVENT_KIND_EXPIRED,
 		row.LetterTopic != 0 && v.Catalog.TopicsByID[row.LetterTopic] == nil:
 		status.State = apipb.GroupState_GROUP_STATE_DELETED
+	}
+}
+
+// fitHistories keeps only the first events and the last of each history, if a message's copies would
+// overflow a reply, as when thousands of broadcast clients have each failed it many times.
+func fitHistories(copies []Hit) {
+	size := 0
+	for _, hit := range copies {
+		size += hit.SizeVT()
+	}
+	if size <= 2*limits.ReplyBytes {
+		return
+	}
+	for _, hit := range copies {
+		for _, status := range append(slices.Clip(hit.Fates), hit.OriginFate) {
+			events := status.GetHistory().GetEvents()
+			if extra := len(events) - queue.FirstEvents - 1; extra > 0 {
+				kept := slices.Concat(events[:queue.FirstEvents], events[len(events)-1:])
+				status.History = &apipb.History{Events: kept, Omitted: status.History.Omitted + uint64(extra)}
+			}
+		}
 	}
 }
