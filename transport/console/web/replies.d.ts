@@ -74,7 +74,7 @@ declare namespace Ferry {
     next: Time[]; last?: Time; overdue: number; fired: number; missed: number; triggered: number; created: Time; updated: Time; partly_hidden?: boolean;
   }
 
-  interface LiteTopic { name: string; group: string; group_hidden: boolean; owner: string; subscribers: number | null; backlog: number | null; messages: number }
+  interface LiteTopic { name: string; group: string; group_hidden: boolean; owner: string; subscribers: number; backlog: number; backlog_hidden: boolean; messages: number }
 
   interface Client {
     client_id: string; kind: string; group: string; topic: string; protocol: 'grpc' | 'remoting' | 'ferry' | 'http'; language: string; version: string;

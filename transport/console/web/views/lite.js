@@ -30,8 +30,8 @@ function groupCell({ group, group_hidden: groupHidden }) {
 }
 
 /** @param {Ferry.LiteTopic} lite */
-function ownerCell({ group, owner, subscribers, backlog }) {
-  if (subscribers === null) return hidden();
+function ownerCell({ group, group_hidden: groupHidden, owner, subscribers, backlog }) {
+  if (groupHidden) return hidden();
   if (owner) return code(owner);
   if (!group || subscribers > 0) return h('span.muted', {}, group ? 'shared' : '–');
   return backlog ? badge('warn', 'nobody') : h('span.muted', {}, 'nobody');
@@ -55,8 +55,8 @@ export async function liteView(visit) {
       ['Lite topic', ({ name }) => code(name)],
       ['Group', groupCell],
       ['Owner', ownerCell],
-      ['Subscribers', ({ subscribers }) => (subscribers === null ? hidden() : figure(subscribers)), 'number'],
-      ['Backlog', ({ backlog }) => (backlog === null ? hidden() : figure(backlog)), 'number'],
+      ['Subscribers', (lite) => (lite.group_hidden ? hidden() : figure(lite.subscribers)), 'number'],
+      ['Backlog', (lite) => (lite.backlog_hidden ? hidden() : figure(lite.backlog)), 'number'],
       ['Messages', ({ messages }) => figure(messages), 'number'],
     ]),
     rows.some(({ group, group_hidden: groupHidden }) => !group && !groupHidden) &&
