@@ -25,11 +25,13 @@ type LetterScan struct {
 	Limit int
 	// Read asks for Letters.
 	Read bool
+	// TopicID is the queue that the offsets belong to. With 0, Scan takes the group's present one.
+	TopicID uint64
 
-	GroupID, TopicID uint64
-	Count            uint64
-	Offsets          []uint64
-	Letters          []*apipb.Delivery
+	GroupID uint64
+	Count   uint64
+	Offsets []uint64
+	Letters []*apipb.Delivery
 
 	work, bytes int
 }
@@ -46,8 +48,9 @@ func (s *LetterScan) Scan(r *Reader) error {
 		if err != nil {
 			return err
 		}
-		if s.GroupID != 0 && (page.GroupID != s.GroupID || page.TopicID != s.TopicID) {
-			return nil // The queue was deleted and made again, so its offsets name other letters.
+		if s.TopicID != 0 && page.TopicID != s.TopicID {
+			s.From = s.End // The queue was deleted, and the offsets of a new one name other letters.
+			return nil
 		}
 		s.GroupID, s.TopicID, s.End = page.GroupID, page.TopicID, min(s.End, page.End)
 		for _, at := range page.Letters {

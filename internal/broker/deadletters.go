@@ -54,7 +54,7 @@ func (b *Broker) PurgeDeadLetters(ctx context.Context, request *apipb.DeadLetter
 
 // SweepDeadLetters redrives or deletes a page of the dead letters that match a filter.
 func (b *Broker) SweepDeadLetters(ctx context.Context, request *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {
-	if err := cmp.Or(limits.CheckGroup(request.Group), letters.Check(request.Filter)); err != nil {
+	if err := cmp.Or(limits.CheckGroup(request.Group), letters.CheckSweep(request.Filter)); err != nil {
 		return nil, err
 	}
 	return sweepDeadLettersCall.call(ctx, b.meta, request)

@@ -84,7 +84,8 @@ func TestASearchACountAndASweepOfDeadLettersAgree(t *testing.T) {
 	sweep := func(filter *apipb.DeadLetterFilter, purge bool) (*apipb.DeadLetterOutcome, error) {
 		return c.Leader().Admin().SweepDeadLetters(c.Context(), &apipb.DeadLetterSweep{Group: "g", Filter: filter, Purge: purge})
 	}
-	for _, filter := range []*apipb.DeadLetterFilter{{Key: new(" ")}, {Text: new("")}, {FromMs: &later, ToMs: new(later - 1)}, {Text: new(strings.Repeat("x", 1025))}} {
+	for _, filter := range []*apipb.DeadLetterFilter{{Key: new(" ")}, {Text: new("")}, {FromMs: &later, ToMs: new(later - 1)}, {Text: new(strings.Repeat("x", 1025))},
+		{Text: new("refund 1 ")}} {
 		if _, err := sweep(filter, true); fault.CodeOf(err) != apipb.Code_BAD_REQUEST {
 			t.Errorf("a purge of %.40v: %v", filter, err)
 		}
@@ -100,6 +101,36 @@ func TestASearchACountAndASweepOfDeadLettersAgree(t *testing.T) {
 	}
 	if left, _, _ := searchAll(t, c, &apipb.DeadLetterSearch{}); !slices.Equal(left, []uint64{3}) {
 		t.Errorf("%v are left", left)
+	}
+}
+
+func TestASweepEndsWithItsQueue(t *testing.T) {
+	c := nodetest.Start(t, 1)
+	admin := c.Leader().Admin()
+	bury(t, c, "old", nodetest.Messages("old", 3)...)
+	purge := &apipb.DeadLetterSelection{Group: "g", Limit: 1}
+	purge.Page = must(admin.PurgeDeadLetters(c.Context(), purge))(t).NextPage
+	must(admin.DeleteGroup(c.Context(), &apipb.Name{Name: "g"}))(t)
+	bury(t, c, "new", nodetest.Messages("new", 3)...)
+	if outcome := must(admin.PurgeDeadLetters(c.Context(), purge))(t); len(outcome.Taken) > 0 || outcome.NextPage != "" {
+		t.Errorf("the purge went on in the new group's queue: %v", outcome)
+	}
+	if offsets, _, _ := searchAll(t, c, &apipb.DeadLetterSearch{Page: purge.Page}); len(offsets) > 0 {
+		t.Errorf("a search went on to %v", offsets)
+	}
+}
+
+func TestAnExportOfWhatOnlyAClassicClientMaySendIsSentAgain(t *testing.T) {
+	c := nodetest.Start(t, 1)
+	n := c.Leader()
+	bury(t, c, "t", &apipb.Message{Id: "a", SendId: 7, Body: []byte("x"), Tag: "a|b", Properties: map[string]string{"error": "line 1\n\tline 2"}})
+	line := must(json.Marshal(views.NewExportedLetter(n.DeadLetters("g")[0])))(t)
+	for entry, err := range must(msgfile.Read(bytes.NewReader(line), msgfile.Options{}))(t).Entries() {
+		must(entry, err)(t).Message.Id = "b"
+		n.Send("t", entry.Message)
+	}
+	if got := n.Take("t", "g", 1, time.Hour)[0].Message; got.Tag != "a|b" || got.Properties["error"] != "line 1\n\tline 2" {
+		t.Errorf("it came back as %v", got)
 	}
 }
 

@@ -47,6 +47,17 @@ func Check(filter *apipb.DeadLetterFilter) (err error) {
 		checkText("topic", filter.OriginTopic, limits.PropertyBytes), checkText("text", filter.Text, TextBytes))
 }
 
+// CheckSweep is Check for a redrive or a purge. A search ignores the space around a text, so that
+// "order 5 " finds order 55 too, which someone who meant the space would lose.
+func CheckSweep(filter *apipb.DeadLetterFilter) error {
+	err := Check(filter)
+	if text := filter.GetText(); err == nil && text != strings.TrimSpace(text) {
+		return fault.New(apipb.Code_BAD_REQUEST, "the text %s has space around it, which a search ignores, so more letters may match than you mean; "+
+			"leave the space out, or add what stands beside it in the body", fault.Quote(text))
+	}
+	return err
+}
+
 func checkText(name string, text *string, longest int) error {
 	switch {
 	case text == nil:

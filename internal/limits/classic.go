@@ -25,6 +25,11 @@ const (
 // those than of a gRPC client's, so Ferry refuses only what some reader could not take.
 func IsClassic(message *apipb.Message) bool { return message.GetSendId() != 0 }
 
+// NeedsClassic reports whether a message's tag, keys or properties break the stricter rules of the other protocols.
+func NeedsClassic(message *apipb.Message) bool {
+	return cmp.Or(checkProperties(message), checkLabels(message)) != nil
+}
+
 // CheckSendLevel refuses what a send may have only from feature level 3.
 func CheckSendLevel(request *apipb.SendRequest, level uint32) error {
 	if level < 3 && slices.ContainsFunc(request.Messages, Replaces) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"unicode"
 
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/textfile"
 )
@@ -107,6 +108,9 @@ func (f *File) parseObject(text []byte) (_ *apipb.Message, length int, _ error) 
 	message, err := f.build(names, texts, f.request || source != nil)
 	if err == nil && source != nil {
 		message.Flag, message.Gzip = source.Flag, source.Gzip
+		if limits.NeedsClassic(message) {
+			message.SendId = 1 // Any marks it as classic. A fixed one keeps a repeat of the file a repeat.
+		}
 	}
 	return message, int(decoder.InputOffset()), err
 }

@@ -170,13 +170,29 @@ func decode(body []byte, into any) error {
 	} else if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
 		return explain(semantic)
 	}
-	value := reflect.ValueOf(into).Elem()
+	value, narrows := reflect.ValueOf(into).Elem(), false
 	for name, field := range jsonFields(value.Type()) {
+		narrows = narrows || field.Type == reflect.TypeFor[narrowing]()
 		if !strings.Contains(field.Tag.Get("json"), ",omit") && value.FieldByIndex(field.Index).IsZero() {
 			return badRequest("the field %s is missing or empty; give it", name)
 		}
 	}
+	if err == nil && narrows {
+		return refuseNull(body)
+	}
 	return err
+}
+
+// refuseNull is for a call that does more with a field left out. A null usually comes from an unset
+// variable, and would be read as no field, or in a list of offsets as 0.
+func refuseNull(body []byte) error {
+	decoder := jsontext.NewDecoder(bytes.NewReader(body))
+	for token, err := decoder.ReadToken(); err == nil; token, err = decoder.ReadToken() {
+		if token.Kind() == 'n' {
+			return badRequest("%s is null; give it a value, or leave it out", cmp.Or(strings.TrimPrefix(string(decoder.StackPointer()), "/"), "the body"))
+		}
+	}
+	return nil
 }
 
 func explain(err *json.SemanticError) error {

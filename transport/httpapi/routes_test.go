@@ -91,6 +91,10 @@ func TestALeaseIsExtendedReleasedRejectedAndRedriven(t *testing.T) {
 	api.ask("POST /groups/billing/dead-letters/purge", `{"end_offset":9}`).refused(400, "BAD_REQUEST", `"all": true`)
 	api.ask("POST /groups/billing/dead-letters/purge", `{"offsets":[],"topic":"orders"}`).refused(400, "BAD_REQUEST", "is empty")
 	api.ask("POST /groups/billing/dead-letters/purge", `{"key":" "}`).refused(400, "BAD_REQUEST", "is blank")
+	for _, unset := range []string{`"offsets":[null]`, `"ids":null`, `"key":null`, `"to":null`} {
+		api.ask("POST /groups/billing/dead-letters/purge", `{"topic":"orders",%s}`, unset).refused(400, "BAD_REQUEST", "is null")
+	}
+	api.ask("POST /groups/billing/forget", `{"topic":"orders","client_id":null}`).refused(400, "BAD_REQUEST", "client_id is null")
 	api.ok("POST /groups/billing/dead-letters/purge", `{"all":true,"end_offset":0}`).has("taken_ids.len=0")
 	api.ok("GET /groups/billing/dead-letters?key=k%20&offset=0&offset=1", "").has("dead_letters.len=1", "dead_letters.0.body=a")
 	api.ok("GET /groups/billing/dead-letters/count?topic=orders", "").has("count=2", "end_offset=2", "next_page=")

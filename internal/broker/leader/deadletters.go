@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -77,7 +79,8 @@ func (l *Leader) SearchDeadLetters(_ context.Context, request *apipb.DeadLetterS
 	return &apipb.DeadLetterMatches{Letters: scan.Letters, Count: scan.Count, NextPage: nextPage(l.term, scan), EndOffset: scan.End}, nil
 }
 
-// pageFormat ties a page token to the history that issued it, since a restore reuses offsets.
+// pageFormat ties a page token to the history that issued it, since a restore reuses offsets. So does a
+// queue that is made again, whose id follows queueMark. An older leader ignores the id, and gives none.
 func pageFormat(history uint64) string {
 	if history != 0 {
 		return fmt.Sprintf("%%d-%%d-%d.", history)
@@ -85,11 +88,18 @@ func pageFormat(history uint64) string {
 	return "%d-%d"
 }
 
+const queueMark = "q"
+
 // resumeScan returns the scan that a page token has left, unless the token is malformed.
 func resumeScan(t *term, group string, filter *apipb.DeadLetterFilter, page string) (_ *query.LetterScan, ok bool) {
 	scan := &query.LetterScan{Group: group, Matcher: letters.NewMatcher(filter), End: math.MaxUint64}
 	if page != "" {
-		if _, err := fmt.Sscanf(page, pageFormat(t.fsm.History()), &scan.From, &scan.End); err != nil {
+		span, queue, named := strings.Cut(page, queueMark)
+		_, err := fmt.Sscanf(span, pageFormat(t.fsm.History()), &scan.From, &scan.End)
+		if err == nil && named {
+			scan.TopicID, err = strconv.ParseUint(queue, 10, 64)
+		}
+		if err != nil {
 			return nil, false
 		}
 	}
@@ -103,7 +113,7 @@ func nextPage(t *term, scan *query.LetterScan) string {
 	if scan.From >= scan.End {
 		return ""
 	}
-	return fmt.Sprintf(pageFormat(t.fsm.History()), scan.From, scan.End)
+	return fmt.Sprintf(pageFormat(t.fsm.History()), scan.From, scan.End) + queueMark + strconv.FormatUint(scan.TopicID, 10)
 }
 
 func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {
