@@ -82,12 +82,15 @@ func clusterOf(e *engine, service string) string {
 }
 
 // A classic client dials what its route says, and the host cannot resolve a service's name.
-func TestComposeRoutesClassicClientsToPublishedPorts(t *testing.T) {
+func TestComposeRoutesClassicClientsAndBrowsersToPublishedPorts(t *testing.T) {
 	e := newEngine(t)
 	for name := range e.hosts {
 		s := e.services[name]
 		if address := s.Environment["FERRY_CLASSIC_ADDRESS"]; !slices.Contains(s.Ports, address+":8081") {
 			t.Errorf("%s gives classic clients the address %q, and publishes %v", name, address, s.Ports)
+		}
+		if address := s.Environment["FERRY_HTTP_ADVERTISE"]; !slices.Contains(s.Ports, address+":8083") {
+			t.Errorf("%s links to its console at %q, and publishes %v", name, address, s.Ports)
 		}
 	}
 }

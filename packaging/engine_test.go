@@ -175,7 +175,7 @@ func (e *engine) inside(name string, args ...string) *exec.Cmd {
 	cmd := e.process(args...)
 	for _, variables := range []map[string]string{e.image.Environment, e.services[name].Environment} {
 		for variable, value := range variables {
-			if variable == "FERRY_CLASSIC_ADDRESS" {
+			if variable == "FERRY_CLASSIC_ADDRESS" || variable == "FERRY_HTTP_ADVERTISE" {
 				value = e.published(value)
 			} else {
 				value = e.translate(name, value)

@@ -48,6 +48,7 @@ var stated = map[string]string{
 	"Nested protobuf messages":                            "RequestParts",
 	"Keys, properties and other items of lists":           "RequestItems",
 	"One receive, or page of a list":                      "Batch ReplyBytes",
+	"The text that a list is filtered by":                 "MatchBytes",
 	"Invisible time":                                      "ShortestInvisible LongestInvisible 0",
 	"Long poll":                                           "LongestPoll",
 	"Addresses in an access point":                        "accessAddresses",
