@@ -89,7 +89,7 @@ func checkClientsRequest(request *apipb.ClientsRequest) error {
 		return fault.New(apipb.Code_BAD_REQUEST, "a producer is in no group; leave out the group %s, or the role", fault.Quote(request.Group))
 	}
 	return cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckGroup, request.Group),
-		checkMatch(request.Match), clienttable.CheckPage(request.Page))
+		limits.CheckMatch(request.Match), clienttable.CheckPage(request.Page))
 }
 
 // countHeld fills in what each consumer holds, where a leader answers. It fails if the list is
@@ -125,14 +125,4 @@ func (l clientLister) countHeld(ctx context.Context, request *apipb.ClientsReque
 
 func (s *nodeService) ListSightings(_ context.Context, ask *forwardpb.SightingsRequest) (*forwardpb.Sightings, error) {
 	return s.seen.Sightings(ask.Request, access.Viewer(ask.Viewer).SeesClient), nil
-}
-
-// matchBytes exceeds the longest name or id.
-const matchBytes = 1024
-
-func checkMatch(part string) error {
-	if len(part) > matchBytes {
-		return fault.New(apipb.Code_BAD_REQUEST, "the text to look for has %d bytes, and the limit is %d; give a part of a name", len(part), matchBytes)
-	}
-	return nil
 }

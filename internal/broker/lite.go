@@ -54,7 +54,7 @@ func (b *Broker) ListLiteTopics(ctx context.Context, request *apipb.LiteTopicsRe
 		return nil, fault.BadPage(request.Page, "a list of lite topics")
 	}
 	request.Match = strings.TrimSpace(request.Match)
-	if err := cmp.Or(limits.CheckTopic(request.Topic), checkMatch(request.Match)); err != nil {
+	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	} else if request.Match != "" {
 		return searchLiteTopicsCall.call(ctx, b.shardOf(request.Topic), request)

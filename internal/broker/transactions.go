@@ -27,7 +27,7 @@ func (b *Broker) EndTransaction(ctx context.Context, request *apipb.EndTransacti
 // ListTransactions returns a page of the undecided transactions.
 func (b *Broker) ListTransactions(ctx context.Context, request *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
 	request.Match = strings.TrimSpace(request.Match)
-	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), checkMatch(request.Match)); err != nil {
+	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	} else if request.Match != "" {
 		return searchTransactionsCall.call(ctx, b.shardOf(request.Topic), request)
