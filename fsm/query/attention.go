@@ -36,21 +36,8 @@ func (r *Reader) GroupsNamed(names []string, now int64) (groups []*apipb.Group, 
 // CountOverdue sets how many of each holder's messages are past the retention at a cluster time.
 func (r *Reader) CountOverdue(holders []*apipb.Holder, now int64) error {
 	return inSteps(r.state, holders, func(v *state.View, holder *apipb.Holder) int {
-		topic, exists := v.Catalog.Topics.Get(holder.Topic)
-		if !exists {
-			return 1
-		}
-		rules := v.RetentionOf(topic, v.ClockAt(now))
-		if rules.Index.FirstClock() > rules.VisibleBy {
-			return 1
-		}
-		end, err := rules.Index.SearchClock(rules.VisibleBy)
-		if group, exists := v.Catalog.Groups.Get(holder.Group); exists && err == nil {
-			for _, cursor := range v.CursorsIn(group, topic.Id, "") {
-				holder.Overdue = max(holder.Overdue, cursor.BacklogBefore(end))
-			}
-		} else if err == nil {
-			holder.Overdue = rules.Index.CountBetween(rules.Index.FinishedByAll(), end)
+		if topic, exists := v.Catalog.Topics.Get(holder.Topic); exists {
+			holder.Overdue = overdueFor(v, topic, holder.Group, v.ClockAt(now))
 		}
 		return ScanSteps
 	})

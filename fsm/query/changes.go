@@ -56,11 +56,13 @@ type changeScan struct {
 	topics, groups []uint64
 	// cursors has those that changed, and those whose topics have new messages.
 	cursors []activity.Subscription
-	read    stats.Changes
+	// tiesListed has the topics whose broadcast groups are all to be read.
+	tiesListed map[uint64]bool
+	read       stats.Changes
 }
 
 func newChangeScan(v *state.View, now int64) *changeScan {
-	s := &changeScan{changed: v.Activity.Take(), read: stats.Changes{Clock: v.ClockAt(now)}}
+	s := &changeScan{changed: v.Activity.Take(), tiesListed: make(map[uint64]bool), read: stats.Changes{Clock: v.ClockAt(now)}}
 	if s.changed == nil {
 		s.changed, s.read.Whole = &activity.Changed{}, true
 		s.topics, s.groups = slices.Collect(maps.Keys(v.Catalog.TopicsByID)), slices.Collect(maps.Keys(v.Catalog.GroupsByID))
@@ -85,7 +87,7 @@ func (s *changeScan) run(source state.ReadOnly) error {
 	var subscriptions []activity.Subscription
 	err := inSteps(source, s.cursors, func(v *state.View, cursor activity.Subscription) int {
 		before := len(subscriptions)
-		subscriptions = appendOwners(subscriptions, v, cursor)
+		subscriptions = s.appendOwners(subscriptions, v, cursor)
 		return 1 + len(subscriptions) - before
 	})
 	slices.SortFunc(subscriptions, func(a, b activity.Subscription) int {
@@ -154,11 +156,12 @@ func (s *changeScan) readTopic(v *state.View, id uint64) (steps int) {
 
 // appendOwners appends the subscription of the group that a cursor belongs to. A broadcast client
 // that has left may have belonged to any group with a tie.
-func appendOwners(owners []activity.Subscription, v *state.View, cursor activity.Subscription) []activity.Subscription {
+func (s *changeScan) appendOwners(owners []activity.Subscription, v *state.View, cursor activity.Subscription) []activity.Subscription {
 	if group := v.GroupOf(cursor.Group); group != nil {
 		return append(owners, activity.Subscription{Group: group.Id, Topic: cursor.Topic})
 	}
-	if index := v.Queues.Index(cursor.Topic); index != nil {
+	if index := v.Queues.Index(cursor.Topic); index != nil && !s.tiesListed[cursor.Topic] {
+		s.tiesListed[cursor.Topic] = true
 		for group := range index.Ties() {
 			owners = append(owners, activity.Subscription{Group: group, Topic: cursor.Topic})
 		}

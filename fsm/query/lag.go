@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -126,27 +125,41 @@ func holderOf(v *state.View, topic *statepb.Topic, clock int64) *apipb.Holder {
 		return nil
 	}
 	holder := &apipb.Holder{Topic: topic.Name}
-	var most *queue.Cursor
 	for cursor := range index.Cursors() {
 		name, backlog := v.GroupOf(cursor.Group).Name, cursor.Backlog()
 		if backlog > holder.Messages || backlog == holder.Messages && name < holder.Group {
-			most, holder.Group, holder.Messages = cursor, name, backlog
+			holder.Group, holder.Messages = name, backlog
 		}
 	}
-	heldBefore := func(offset uint64) uint64 { return index.CountBetween(index.FinishedByAll(), offset) }
-	if most != nil {
-		heldBefore = most.BacklogBefore
-	} else if !index.HasGroups() {
-		holder.Messages = heldBefore(index.Next())
+	if !index.HasGroups() {
+		holder.Messages = index.CountBetween(index.FinishedByAll(), index.Next())
 	}
 	if holder.Messages == 0 {
 		return nil
 	}
 	holder.Bytes = uint64(float64(index.Bytes()) * float64(holder.Messages) / float64(index.Count()))
-	if index.FirstClock() <= rules.VisibleBy {
-		if end, err := index.SearchClock(rules.VisibleBy); err == nil {
-			holder.Overdue = heldBefore(end)
+	holder.Overdue = overdueFor(v, topic, holder.Group, clock)
+	return holder
+}
+
+// overdueFor counts the messages past a topic's retention that a group has not finished or, with no
+// group, that wait for the first. A broadcast group has the greatest count among its clients.
+func overdueFor(v *state.View, topic *statepb.Topic, groupName string, clock int64) (overdue uint64) {
+	rules := v.RetentionOf(topic, clock)
+	if rules.Index.FirstClock() > rules.VisibleBy {
+		return 0
+	}
+	end, err := rules.Index.SearchClock(rules.VisibleBy)
+	if err != nil {
+		return 0
+	}
+	if groupName == "" {
+		return rules.Index.CountBetween(rules.Index.FinishedByAll(), end)
+	}
+	if group, exists := v.Catalog.Groups.Get(groupName); exists {
+		for _, cursor := range v.CursorsIn(group, topic.Id, "") {
+			overdue = max(overdue, cursor.BacklogBefore(end))
 		}
 	}
-	return holder
+	return overdue
 }
