@@ -3,6 +3,7 @@ package fsm
 import (
 	"cmp"
 	"fmt"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -22,7 +23,7 @@ type watched struct {
 
 func (r *rig) watch() *watched {
 	w := &watched{rig: r}
-	w.board = stats.New(stats.Config{Source: w, Now: func() int64 { return w.now }, Current: func() bool { return true }})
+	w.board = stats.New(stats.Config{Source: w, Now: func() int64 { return w.now }, Current: func() bool { return true }, MemoryBytes: 1 << 30})
 	r.must(w.board.Update())
 	return w
 }
@@ -86,6 +87,10 @@ func (w *watched) wantExact() {
 		got.LateTimers.Count > 0 != (lag.OverdueMillis >= stats.LateAfter.Milliseconds()) {
 		w.t.Fatalf("the board has %v, and the state %v and %+v", got, holders, lag)
 	}
+	overdue := slices.DeleteFunc(slices.Clone(holders), func(holder *apipb.Holder) bool { return holder.Overdue == 0 })
+	if got.PastRetention.Count != uint64(len(overdue)) {
+		w.t.Fatalf("past the retention, the board has %v, and the state %v", got.PastRetention, overdue)
+	}
 	slices.SortStableFunc(holders, func(a, b *apipb.Holder) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	for i, row := range got.Holders.First {
 		w.must(w.Query().CountOverdue([]*apipb.Holder{row.Holder}, w.now))
@@ -104,6 +109,59 @@ func TestTheBoardAgreesWithAScanThroughRandomCommands(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestTheBoardAgreesWithAScanThroughClassicPullsAndCommits(t *testing.T) {
+	t.Parallel()
+	world := newClassicWorld(t, *firstSeed)
+	board := world.watch()
+	for i := range 300 {
+		if world.step(); i%3 == 0 {
+			board.wantExact()
+		}
+	}
+}
+
+func TestTheBoardAgreesWithAScanAsBroadcastClientsComeAndGo(t *testing.T) {
+	t.Parallel()
+	s := newBroadcastSimulation(t, *firstSeed, make(events))
+	boards := map[*rig]*watched{s.rig: s.watch(), s.follower: s.follower.watch()}
+	for i := range 400 {
+		if s.step(); i%3 == 0 {
+			boards[s.rig].wantExact()
+		}
+	}
+}
+
+// It counts all that the process allocates, so it is not parallel.
+func TestReadingWhichBroadcastClientsLeftCostsNoMoreThanTheirNumber(t *testing.T) {
+	const groups, clients = 200, 5
+	w := newRig(t, 1<<20).watch()
+	w.do(upgrade())
+	w.fill("m", 1, &apipb.Message{})
+	var joins, deletions []*statepb.Command
+	for group := range groups {
+		name := fmt.Sprint("g", group)
+		joins = append(joins, createGroup(name, &apipb.GroupConfig{Broadcast: new(true)}), tieGroup(name, "t"))
+		for client := range clients {
+			joins = append(joins, pollAs(name, fmt.Sprint(client)))
+		}
+		if group%2 == 0 {
+			deletions = append(deletions, &statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: &apipb.Name{Name: name}}})
+		}
+	}
+	var before, after runtime.MemStats
+	for _, commands := range [][]*statepb.Command{joins, deletions} {
+		batch, _ := w.pack(commands...)
+		w.must(w.commit(batch))
+		runtime.ReadMemStats(&before)
+		w.must(w.board.Update())
+		runtime.ReadMemStats(&after)
+	}
+	if each := (after.TotalAlloc - before.TotalAlloc) / (groups / 2 * clients); each > 2000 {
+		t.Errorf("it allocated %d bytes for each client that left", each)
+	}
+	w.wantExact()
 }
 
 func (w *watched) pass(duration time.Duration) {

@@ -52,7 +52,9 @@ func newDispatcher(ctx context.Context, shard Shard, config Config) *dispatcher 
 		ctx: ctx, host: config.Host, shard: shard, fsm: shard.FSM(),
 		selfID: config.Host.Identity().Member.Id, forwarder: config.Forwarder, memory: config.Memory,
 	}
-	d.board = stats.New(stats.Config{Source: d.fsm.Query(), Now: shard.Now, Current: func() bool { return config.Host.Ready() == nil }})
+	d.board = stats.New(stats.Config{
+		Source: d.fsm.Query(), Now: shard.Now, Current: func() bool { return config.Host.Ready() == nil }, MemoryBytes: config.Memory.Bytes(),
+	})
 	d.route.Store(&route{replace: func() {}, changed: make(chan struct{})})
 	d.fsm.Watch(func(changes []fsm.Change) {
 		if local := d.route.Load().local; local != nil {

@@ -19,6 +19,9 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 )
 
+// ampleBytes is the memory budget from which a board takes its full number of points and ranks.
+const ampleBytes = 1 << 30
+
 // Config is what New needs.
 type Config struct {
 	Source Source
@@ -26,6 +29,8 @@ type Config struct {
 	Now func() int64
 	// Current reports whether the replica keeps up with a leader.
 	Current func() bool
+	// MemoryBytes is the node's budget. A small one makes the history coarser, and keeps fewer orders.
+	MemoryBytes int64
 }
 
 // Board has the figures of one replica.
@@ -79,10 +84,12 @@ type subscription struct {
 // New returns a board, which is empty until it is run or asked.
 func New(config Config) *Board {
 	now := config.Now()
+	share := func(most int64) int { return int(most * min(config.MemoryBytes, ampleBytes) / ampleBytes) }
 	return &Board{
 		config: config, subscriptions: make(map[[2]uint64]*subscription),
 		topics: table[*topic]{byID: make(map[uint64]*topic)}, groups: table[*group]{byID: make(map[uint64]*group)},
-		all: newSummary(), timeline: timeline{startedMs: now, step: stepAt(now), atMs: now}, past: histories{budget: pointBudget},
+		all: newSummary(), timeline: timeline{startedMs: now, step: stepAt(now), atMs: now},
+		past: histories{budget: share(pointBudget)}, orders: orders{budget: share(rankBudget)},
 	}
 }
 
@@ -119,7 +126,7 @@ func (b *Board) update(most int) error {
 		b.timeline = timeline{startedMs: now, step: stepAt(now), atMs: now}
 	}
 	live := b.timeline.admit(now, changes)
-	if changes.Whole && b.timeline.watched {
+	if changes.Whole {
 		b.dropMissing(changes)
 	}
 	b.readGroups(changes.Groups)

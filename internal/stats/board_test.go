@@ -3,9 +3,12 @@ package stats
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -27,9 +30,11 @@ const topicID = 1 << 30
 
 func nameOf(group int) string { return fmt.Sprintf("g%03d", group) }
 
-func newBench(t *testing.T, groups int) *bench {
+func newBench(t *testing.T, groups int) *bench { return newBenchWithin(t, groups, 2<<30) }
+
+func newBenchWithin(t *testing.T, groups int, memoryBytes int64) *bench {
 	b := &bench{t: t, now: epoch, current: true, backlogs: make([]uint64, groups)}
-	b.Board = New(Config{Source: b, Now: func() int64 { return b.now }, Current: func() bool { return b.current }})
+	b.Board = New(Config{Source: b, Now: func() int64 { return b.now }, Current: func() bool { return b.current }, MemoryBytes: memoryBytes})
 	b.pending = Changes{Whole: true, Topics: []TopicReading{{ID: topicID, Name: "t", CreatedMs: epoch}}}
 	for i := range groups {
 		b.pending.Groups = append(b.pending.Groups, GroupReading{ID: uint64(i), Name: nameOf(i), CreatedMs: epoch})
@@ -170,9 +175,8 @@ func TestAClockThatStepsMakesNoBurst(t *testing.T) {
 }
 
 func TestManyBusyGroupsShareABudgetAndLoseNoMessage(t *testing.T) {
-	const groups = 50
-	b := newBench(t, groups)
-	b.past.budget = 10 * groups
+	const groups, memoryBytes = 50, 512 << 10
+	b := newBenchWithin(t, groups, memoryBytes)
 	for range hourSteps + 100 {
 		for group := range groups {
 			b.move(group, 30, 20)
@@ -184,8 +188,8 @@ func TestManyBusyGroupsShareABudgetAndLoseNoMessage(t *testing.T) {
 		points += cap(track.points)
 	}
 	history := b.history("g001")
-	if points > 2*b.past.budget || !history.Coarse || b.history("").Coarse {
-		t.Errorf("room for %d points on a budget of %d, and coarse is %t", points, b.past.budget, history.Coarse)
+	if points*int(unsafe.Sizeof(point{})) > memoryBytes/20 || !history.Coarse || b.history("").Coarse {
+		t.Errorf("room for %d points in %d bytes of memory, and coarse is %t", points, memoryBytes, history.Coarse)
 	}
 	for i, point := range history.Points {
 		if math.Abs(point.InRate-3) > 0.01 || math.Abs(point.OutRate-2) > 0.01 {
@@ -221,7 +225,7 @@ func TestPagingAnOrderThatMovesListsEachRowOnce(t *testing.T) {
 				b.must(err)
 			}
 			if !kept {
-				b.orders = orders{}
+				b.orders.kept = nil
 			}
 		}
 		if distinct := len(slices.Compact(slices.Sorted(slices.Values(seen)))); kept && (len(seen) != groups || distinct != groups) {
@@ -231,6 +235,79 @@ func TestPagingAnOrderThatMovesListsEachRowOnce(t *testing.T) {
 			t.Errorf("%d orders are kept", len(b.orders.kept))
 		}
 	}
+}
+
+func (b *bench) pageByBacklog(page string, scope *apipb.Scope) *apipb.Ranking {
+	_, ranking, err := b.RankGroups(&apipb.RankRequest{Sort: apipb.Sort_SORT_BACKLOG, Limit: 2, Page: page, Scope: scope})
+	b.must(err)
+	return ranking
+}
+
+func TestListsThatHaveEndedLeaveRoomForNewOnes(t *testing.T) {
+	b := newBench(t, 4)
+	for range mostOrders {
+		b.now++
+		b.pageByBacklog(b.pageByBacklog("", nil).NextPage, nil)
+	}
+	b.now++
+	first := b.pageByBacklog("", nil)
+	b.now++
+	b.pageByBacklog("", nil)
+	b.now++
+	if second := b.pageByBacklog(first.NextPage, nil); second.OrderedMs != first.OrderedMs {
+		t.Errorf("the first page is in the order of %d, and the second in that of %d", first.OrderedMs, second.OrderedMs)
+	}
+}
+
+func TestThePagesOfOneOrderHaveOneTime(t *testing.T) {
+	b := newBench(t, 4)
+	b.pageByBacklog("", nil)
+	first := b.pageByBacklog("", nil)
+	if second := b.pageByBacklog(first.NextPage, nil); second.OrderedMs != first.OrderedMs {
+		t.Errorf("the first page is in the order of %d, and the second in that of %d", first.OrderedMs, second.OrderedMs)
+	}
+}
+
+func heapBytes() int64 {
+	var memory runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&memory)
+	return int64(memory.HeapAlloc)
+}
+
+func TestKeptOrdersStayWithinASmallBudgetHoweverLargeTheRequests(t *testing.T) {
+	const memoryBytes = 16 << 20
+	b := newBenchWithin(t, 2000, memoryBytes)
+	scope := &apipb.Scope{Grants: []*apipb.Grant{{Right: apipb.Right_RIGHT_ADMIN, Topics: "*", Groups: "*"}, {Topics: strings.Repeat("t", 256<<10)}}}
+	before := heapBytes()
+	for range mostOrders {
+		b.pageByBacklog("", scope)
+	}
+	heapBytes() // A second collection empties the pools of buffers.
+	if kept := heapBytes() - before; kept > memoryBytes/32 {
+		t.Errorf("%d orders keep %d bytes", len(b.orders.kept), kept)
+	}
+	runtime.KeepAlive(b)
+}
+
+func TestASnapshotDropsWhatItLacksThoughTheClockHasSteppedBack(t *testing.T) {
+	b := newBench(t, 2)
+	b.move(1, 5, 0)
+	b.pass(10 * time.Second)
+	b.now -= time.Minute.Milliseconds()
+	b.pending = Changes{Whole: true, Groups: []GroupReading{b.groups.byID[0].GroupReading}}
+	overview, err := b.Overview(nil)
+	if b.must(err); overview.Groups.Groups != 1 || overview.Groups.Backlog != 0 || overview.Topics.Topics != 0 {
+		t.Errorf("got %v and %v", overview.Groups, overview.Topics)
+	}
+}
+
+func TestAMachineWhoseClockStartsIn1970HasAHistory(t *testing.T) {
+	b := newBench(t, 1)
+	b.now = time.Minute.Milliseconds()
+	b.pass(10 * time.Second)
+	b.move(0, 50, 0)
+	wantPoints(t, b.history("g000"), "50 50")
 }
 
 func TestAPageOfOneListIsNoPageOfAnother(t *testing.T) {
@@ -297,5 +374,31 @@ func TestABusyOverviewSaysThatItIsOfTheLastStep(t *testing.T) {
 	overview, err = b.Overview(nil)
 	if b.must(err); overview.AsOfMs != b.now || overview.Groups.Backlog != quickReadings+1 {
 		t.Errorf("as of %d: %v", overview.AsOfMs, overview.Groups)
+	}
+}
+
+// BenchmarkBusyBoard gives the memory for each subscription, when as many as a cluster may have change at
+// every step on a node with the least budget.
+func BenchmarkBusyBoard(b *testing.B) {
+	const names, readsEach = 50_000, 4
+	for b.Loop() {
+		before := heapBytes()
+		source := &bench{now: epoch}
+		board := New(Config{Source: source, Now: func() int64 { return source.now }, Current: func() bool { return true }, MemoryBytes: 128 << 20})
+		for step := range uint64(12) {
+			changes := &source.pending
+			for id := range uint64(names) {
+				changes.Topics = append(changes.Topics, TopicReading{ID: id, Name: fmt.Sprint("t", id), In: 1, Messages: step, Bytes: step, KeepsUnfinished: true})
+				changes.Groups = append(changes.Groups, GroupReading{ID: names + id, Name: fmt.Sprint("g", id)})
+				for read := range uint64(readsEach) {
+					changes.Subscriptions = append(changes.Subscriptions, SubscriptionReading{Group: names + id, Topic: (id + read) % names, Backlog: step, In: 1, Unmatched: 1})
+				}
+			}
+			if source.now += stepMs; board.Update() != nil {
+				b.Fatal("the update failed")
+			}
+		}
+		b.ReportMetric(float64(heapBytes()-before)/(names*readsEach), "B/subscription")
+		runtime.KeepAlive(board)
 	}
 }

@@ -17,6 +17,7 @@ var (
 	}
 	topicTests = map[apipb.Having]func(*topic) bool{
 		apipb.Having_HAVING_ANYTHING:    func(*topic) bool { return true },
+		apipb.Having_HAVING_MESSAGES:    func(t *topic) bool { return t.Messages > 0 },
 		apipb.Having_HAVING_TIMERS:      func(t *topic) bool { return t.Timers > 0 || t.Paused },
 		apipb.Having_HAVING_LITE_TOPICS: func(t *topic) bool { return t.LiteTopics > 0 || t.Lite },
 	}

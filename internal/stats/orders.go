@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"time"
@@ -13,7 +14,7 @@ import (
 const (
 	// These bound the orders that are kept. A rank takes 24 bytes.
 	mostOrders = 64
-	mostRanks  = 400_000
+	rankBudget = 400_000
 	orderLife  = 10 * time.Minute
 	// pageFormat has the sort, the time of the order, and the last row's key and name.
 	pageFormat = "%d.%d.%d.%s"
@@ -23,21 +24,29 @@ const (
 // is listed once. A list whose order is lost, as with its leader, goes on below its last key in
 // the present order. Keys only fall from page to page, so either way it ends.
 type orders struct {
+	// budget is how many ranks it keeps. The newest order may exceed it.
+	budget int
 	// kept has the least recently used first.
 	kept []*order
 }
 
 type order struct {
-	// list is the request, without its page and limit.
-	list            string
+	list            listID
 	takenMs, usedMs int64
-	// followed says that a second page was asked for. A live view asks only for first pages.
+	// followed says that a caller is past its first page and not at its last. A live view asks only for first pages.
 	followed bool
 	ranks    []rank
 }
 
+// listID is a hash of a request without its page and limit, so a large request pins no memory.
+type listID [sha256.Size]byte
+
+func listOf(request *apipb.RankRequest, noun string) listID {
+	return sha256.Sum256(fmt.Appendf(nil, "%s %d %d %q %t %v", noun, request.Sort, request.Having, request.Match, request.Scope != nil, request.Scope.GetGrants()))
+}
+
 // page cuts a page from the present rows, which are in name order, or from an order that was kept.
-// It sets the ranking's next page, and for a kept order its time.
+// It sets the ranking's next page, and the time of its order.
 func (o *orders) page(request *apipb.RankRequest, noun string, present []rank, ranking *apipb.Ranking) ([]rank, error) {
 	limit, now := limits.PageSize(request.Limit), ranking.OrderedMs
 	if request.Sort == apipb.Sort_SORT_NAME {
@@ -47,17 +56,17 @@ func (o *orders) page(request *apipb.RankRequest, noun string, present []rank, r
 		}
 		return page, nil
 	}
-	current := &order{list: fmt.Sprintf("%s %d %d %q %t %v", noun, request.Sort, request.Having, request.Match, request.Scope != nil, request.Scope.GetGrants()), takenMs: now}
+	current := &order{list: listOf(request, noun), takenMs: now}
 	var after *rank
 	if request.Page != "" {
 		var sort apipb.Sort
 		var takenMs int64
-		after, current.followed = &rank{}, true
+		after = &rank{}
 		if _, err := fmt.Sscanf(request.Page, pageFormat, &sort, &takenMs, &after.key, &after.name); err != nil || sort != request.Sort {
 			return nil, fault.BadPage(request.Page, "this list of "+noun)
 		}
 		if kept := o.take(current.list, takenMs); kept != nil {
-			current, kept.followed = kept, true
+			current = kept
 		}
 	}
 	if current.ranks == nil {
@@ -66,15 +75,14 @@ func (o *orders) page(request *apipb.RankRequest, noun string, present []rank, r
 		for o.has(current.list, current.takenMs) {
 			current.takenMs++
 		}
-	} else {
-		ranking.OrderedMs = current.takenMs
 	}
+	ranking.OrderedMs = current.takenMs
 	page, more := cut(current.ranks, after, limit)
 	if more {
 		last := page[len(page)-1]
 		ranking.NextPage = fmt.Sprintf(pageFormat, request.Sort, current.takenMs, last.key, last.name)
 	}
-	if more || current.followed {
+	if current.followed = more && after != nil; more || after != nil {
 		o.keep(current, now)
 	}
 	return page, nil
@@ -91,14 +99,14 @@ func cut(ranks []rank, after *rank, limit int) (page []rank, more bool) {
 	return ranks[:min(limit, len(ranks))], len(ranks) > limit
 }
 
-func (o *orders) index(list string, takenMs int64) int {
+func (o *orders) index(list listID, takenMs int64) int {
 	return slices.IndexFunc(o.kept, func(kept *order) bool { return kept.takenMs == takenMs && kept.list == list })
 }
 
-func (o *orders) has(list string, takenMs int64) bool { return o.index(list, takenMs) >= 0 }
+func (o *orders) has(list listID, takenMs int64) bool { return o.index(list, takenMs) >= 0 }
 
 // take removes an order and returns it, or nil.
-func (o *orders) take(list string, takenMs int64) (taken *order) {
+func (o *orders) take(list listID, takenMs int64) (taken *order) {
 	if i := o.index(list, takenMs); i >= 0 {
 		taken = o.kept[i]
 		o.kept = slices.Delete(o.kept, i, i+1)
@@ -111,7 +119,7 @@ func (o *orders) keep(newest *order, now int64) {
 	for _, kept := range o.kept {
 		ranks += cap(kept.ranks)
 	}
-	for len(o.kept) >= mostOrders || ranks > mostRanks && len(o.kept) > 0 {
+	for len(o.kept) >= mostOrders || ranks > o.budget && len(o.kept) > 0 {
 		i := max(slices.IndexFunc(o.kept, func(kept *order) bool { return !kept.followed }), 0)
 		ranks -= cap(o.kept[i].ranks)
 		o.kept = slices.Delete(o.kept, i, i+1)

@@ -90,7 +90,8 @@ func (t *timeline) moveTo(next step) (moved bool) {
 	return moved
 }
 
-func (t *timeline) slot(s step) *int32 { return &t.followed[s%hourSteps] }
+// slot takes steps from an hour before the epoch on, since a machine's clock may start there.
+func (t *timeline) slot(s step) *int32 { return &t.followed[(s+hourSteps)%hourSteps] }
 
 // followedMs is 0 for a step that was missed, or is not of the last hour.
 func (t *timeline) followedMs(s step) int64 {

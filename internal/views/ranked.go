@@ -18,7 +18,7 @@ var (
 // SortOf converts one of TopicSorts or GroupSorts.
 func SortOf(word string) apipb.Sort { return apipb.Sort(apipb.Sort_value["SORT_"+enumWord(word)]) }
 
-// HavingOf converts timers, lite-topics or dead-letters. The empty word keeps every row.
+// HavingOf converts messages, timers, lite-topics or dead-letters. The empty word keeps every row.
 func HavingOf(word string) apipb.Having {
 	return apipb.Having(apipb.Having_value["HAVING_"+enumWord(word)])
 }
@@ -71,6 +71,9 @@ func NewListedTopics(list *apipb.TopicList) []ListedTopic {
 	return rows
 }
 
+// Key is its name.
+func (t ListedTopic) Key() string { return t.Name }
+
 // Cells returns its row in a table.
 func (t ListedTopic) Cells() []any {
 	if t.InRate == nil {
@@ -93,6 +96,9 @@ func NewListedGroups(list *apipb.GroupList) []ListedGroup {
 	}
 	return rows
 }
+
+// Key is its name.
+func (g ListedGroup) Key() string { return g.Name }
 
 // Cells returns its row in a table.
 func (g ListedGroup) Cells() []any {

@@ -14,7 +14,7 @@ type Matching struct {
 
 // Ordered ends the reply of a sorted list.
 type Ordered struct {
-	OrderedAt string `json:"ordered_at,omitempty" doc:"When the order was taken. Later pages keep the order of the first, and have present figures."`
+	OrderedAt string `json:"ordered_at,omitempty" doc:"When the order was taken. Later pages keep the order of the first, and have present figures. If it differs from the last page's, that order was lost: start again."`
 	More
 }
 
@@ -28,7 +28,7 @@ func newOrdered(ranking *apipb.Ranking) Ordered {
 
 type topicsRequest struct {
 	Sort   string `query:"sort" enum:"name,size,rate,timers" doc:"The default is name. The others put the greatest first."`
-	Having string `query:"having" enum:"timers,lite-topics" doc:"Only those with pending or paused timers, or with lite topics."`
+	Having string `query:"having" enum:"messages,timers,lite-topics" doc:"Only those with messages, with pending or paused timers, or with lite topics."`
 	Matching
 	Paging
 }

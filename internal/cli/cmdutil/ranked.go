@@ -2,11 +2,13 @@ package cmdutil
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -35,10 +37,22 @@ func NewRanked(cmd *cobra.Command, sorts []string, having ...string) *Ranked {
 	return r
 }
 
+// A RankedRow is a topic or a group in such a list.
+type RankedRow interface {
+	Row
+	// Key is its name.
+	Key() string
+}
+
+type fetchRanked func(*apipb.RankRequest) ([]RankedRow, *apipb.Ranking, error)
+
 // Print prints the rows that fetch gives for each request, and under a table the totals of all rows.
-func (r *Ranked) Print(env *Env, list Lister, fetch func(*apipb.RankRequest) ([]Row, *apipb.Ranking, error)) error {
+func (r *Ranked) Print(env *Env, list Lister, fetch fetchRanked) error {
 	if strings.TrimSpace(r.request.Match) != "" || r.request.Having != apipb.Having_HAVING_ANYTHING {
 		list.Empty = "Nothing matches."
+	}
+	if r.request.Sort != apipb.Sort_SORT_NAME {
+		fetch = eachOnce(fetch)
 	}
 	var totals fmt.Stringer
 	list.Next = PagedByToken(func(page string, atMost uint32) ([]Row, string, error) {
@@ -49,7 +63,7 @@ func (r *Ranked) Print(env *Env, list Lister, fetch func(*apipb.RankRequest) ([]
 		} else if ranking.GetGroups().GetGroups() > 0 {
 			totals = views.NewGroupTotals(ranking.Groups)
 		}
-		return rows, ranking.GetNextPage(), err
+		return views.Each(rows, func(row RankedRow) Row { return row }), ranking.GetNextPage(), err
 	})
 	err := env.List(r.limit, list)
 	if err == nil && totals != nil && !env.JSON {
@@ -58,7 +72,29 @@ func (r *Ranked) Print(env *Env, list Lister, fetch func(*apipb.RankRequest) ([]
 	return err
 }
 
+// eachOnce starts a list again if its order is lost, as with its leader, and leaves out the rows that it has given.
+func eachOnce(fetch fetchRanked) fetchRanked {
+	const mostRestarts = 3
+	given, orderedMs, restarts := make(map[string]bool), int64(0), 0
+	return func(request *apipb.RankRequest) ([]RankedRow, *apipb.Ranking, error) {
+		rows, ranking, err := fetch(request)
+		if err == nil && request.Page != "" && ranking.GetOrderedMs() != orderedMs {
+			if restarts++; restarts > mostRestarts {
+				return nil, nil, fault.New(apipb.Code_OVERLOADED, "the leader lost this list's order %d times; run the command again, or sort by name", restarts)
+			}
+			request.Page = ""
+			rows, ranking, err = fetch(request)
+		}
+		orderedMs = ranking.GetOrderedMs()
+		rows = slices.DeleteFunc(rows, func(row RankedRow) bool { return given[row.Key()] })
+		for _, row := range rows {
+			given[row.Key()] = true
+		}
+		return rows, ranking, err
+	}
+}
+
 // AsRows converts views that are already built.
-func AsRows[R Row](items []R) []Row {
-	return views.Each(items, func(item R) Row { return item })
+func AsRows[R RankedRow](items []R) []RankedRow {
+	return views.Each(items, func(item R) RankedRow { return item })
 }

@@ -100,6 +100,8 @@ const (
 	Having_HAVING_LITE_TOPICS Having = 2
 	// Groups with dead letters.
 	Having_HAVING_DEAD_LETTERS Having = 3
+	// Topics that hold a visible message.
+	Having_HAVING_MESSAGES Having = 4
 )
 
 // Enum value maps for Having.
@@ -109,12 +111,14 @@ var (
 		1: "HAVING_TIMERS",
 		2: "HAVING_LITE_TOPICS",
 		3: "HAVING_DEAD_LETTERS",
+		4: "HAVING_MESSAGES",
 	}
 	Having_value = map[string]int32{
 		"HAVING_ANYTHING":     0,
 		"HAVING_TIMERS":       1,
 		"HAVING_LITE_TOPICS":  2,
 		"HAVING_DEAD_LETTERS": 3,
+		"HAVING_MESSAGES":     4,
 	}
 )
 
@@ -1420,12 +1424,13 @@ const file_ferry_v1_overview_proto_rawDesc = "" +
 	"\fSORT_BACKLOG\x10\x04\x12\x0f\n" +
 	"\vSORT_GROWTH\x10\x05\x12\f\n" +
 	"\bSORT_AGE\x10\x06\x12\x15\n" +
-	"\x11SORT_DEAD_LETTERS\x10\a*a\n" +
+	"\x11SORT_DEAD_LETTERS\x10\a*v\n" +
 	"\x06Having\x12\x13\n" +
 	"\x0fHAVING_ANYTHING\x10\x00\x12\x11\n" +
 	"\rHAVING_TIMERS\x10\x01\x12\x16\n" +
 	"\x12HAVING_LITE_TOPICS\x10\x02\x12\x17\n" +
-	"\x13HAVING_DEAD_LETTERS\x10\x03B,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"
+	"\x13HAVING_DEAD_LETTERS\x10\x03\x12\x13\n" +
+	"\x0fHAVING_MESSAGES\x10\x04B,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"
 
 var (
 	file_ferry_v1_overview_proto_rawDescOnce sync.Once

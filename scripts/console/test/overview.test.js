@@ -35,7 +35,7 @@ test('the first page says that all is well, and then what needs attention', asyn
   assert.equal(await tab.page.locator('h1').textContent(), 'billing');
 }, {});
 
-test('among 300 groups, each order brings one to the top, and a part of a name finds it', async (tab, admin) => {
+test('among 300 groups, each order brings one to the top', async (tab, admin) => {
   await inParallel(300, 32, (i) => admin.call('CreateGroup', { name: `svc-${i}` }));
   await admin.send('old', times(500, () => ({})));
   await admin.take('old', 'svc-77');
@@ -61,14 +61,37 @@ test('among 300 groups, each order brings one to the top, and a part of a name f
     seen.push(...await tab.column('Name'));
   }
   assert.deepEqual([seen.length, new Set(seen).size], [300, 300]);
+}, {});
 
-  await tab.enter('Name contains', ' 263 ');
-  assert.deepEqual(await tab.column('Name'), ['svc-263']);
-  await tab.enter('Name contains', 'no such');
-  await tab.shows('Nothing matches');
-  assert.equal(await tab.page.getByLabel('Name contains').inputValue(), 'no such');
-  await tab.visit('groups?sort=colour&match=SVC-263');
-  assert.deepEqual(await tab.column('Name'), ['svc-263']);
+test('a part of a name finds a group or a topic, in either case and with spaces around it', async (tab, admin) => {
+  for (const name of ['job-263', 'job-7']) await admin.call('CreateGroup', { name, topics: [name] });
+  await open(tab, 'groups', 'finder', ROOT);
+  const box = tab.main.getByRole('searchbox');
+  const filter = async (text) => {
+    await box.fill(text);
+    await box.press('Enter');
+    await tab.loaded();
+  };
+  for (const view of ['groups', 'topics']) {
+    await tab.visit(view);
+    for (const typed of ['job-263', 'b-263', 'job-263 ', ' OB-263 ']) {
+      await filter(typed);
+      assert.doesNotMatch(await tab.main.innerText(), /Nothing matches/, `for “${typed}”`);
+      assert.deepEqual(await tab.column('Name'), ['job-263']);
+    }
+    await filter('no such');
+    await tab.shows('Nothing matches');
+    assert.equal(await box.inputValue(), 'no such');
+  }
+  await tab.visit('groups?sort=colour&match=JOB-263');
+  assert.deepEqual(await tab.column('Name'), ['job-263']);
+}, {});
+
+test('only a topic that has messages is offered for browsing', async (tab, admin) => {
+  await admin.call('CreateTopic', { name: 'shelf-bare' });
+  await admin.send('shelf-full', [{}]);
+  await open(tab, 'messages?match=shelf', 'browser', ROOT);
+  assert.deepEqual(await tab.column('Topic'), ['shelf-full']);
 }, {});
 
 test('a group that first polls an old topic shows no rate in, and its chart is there when the page opens', async (tab, admin) => {
@@ -82,6 +105,8 @@ test('a group that first polls an old topic shows no rate in, and its chart is t
   await tab.page.reload();
   await tab.shows(/Out [1-9]/, tab.card('Messages a second'));
   await tab.shows('Backlog 1,900', tab.card('Backlog'));
+  await admin.take('archive', 'late', 3);
+  await tab.settles(() => legend(tab.card('Backlog')), ['Backlog 1,900', 'In flight 3']);
 }, {});
 
 test('a gap in the history is drawn as one', async (tab) => {
@@ -110,5 +135,5 @@ test('totals, orders and charts cover only what the user\'s grants show', async 
   await tab.visit('topics?sort=size');
   assert.deepEqual([await tab.column('Name'), await tab.value('Messages')], [['team-b', 'team-a'], '7']);
   await tab.visit('groups/team-small');
-  assert.deepEqual(await legend(tab.card('Backlog')), ['Backlog 2']);
+  assert.deepEqual(await legend(tab.card('Backlog')), ['Backlog 2', 'In flight 0']);
 }, {});

@@ -33,6 +33,16 @@ export function gauge(name, value) {
 }
 
 /**
+ * Returns the last of a gauge's samples in each step of a history, so that both fit one chart.
+ * @param {Sample[]} samples
+ * @param {Sample[]} steps of which the last is under way
+ * @returns {Sample[]}
+ */
+export const inSteps = (samples, steps) => steps.map(({ at }, i) => ({
+  at, value: (i === steps.length - 1 ? samples.at(-1) : samples.findLast((sample) => sample.at <= at && sample.at > (steps[i - 1]?.at ?? -Infinity)))?.value,
+}));
+
+/**
  * Notes a counter's present value, and returns the history of its rise per second.
  * @param {string} name
  * @param {number | undefined} total

@@ -112,7 +112,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 		return ranked.Print(env, cmdutil.Lister{
 			Header: []string{"NAME", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS", "OUT/S", "LAST MINUTE"},
 			Empty:  "There are no groups. Make one with `ferry group create NAME`.",
-		}, func(request *apipb.RankRequest) ([]cmdutil.Row, *apipb.Ranking, error) {
+		}, func(request *apipb.RankRequest) ([]cmdutil.RankedRow, *apipb.Ranking, error) {
 			list, err := overview.Groups(ctx, cluster, request)
 			noteFaults(env, list.GetGroups()...)
 			return cmdutil.AsRows(views.NewListedGroups(list)), list.GetRanking(), err

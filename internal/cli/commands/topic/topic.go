@@ -79,12 +79,12 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 		Use: "list", Aliases: []string{"ls"}, Short: "List the topics",
 		Example: cmdutil.Examples("ferry topic list", "ferry topic list --sort size --limit 10", "ferry topic list --match order --json"),
 	}
-	ranked := cmdutil.NewRanked(cmd, views.TopicSorts, "timers", "lite-topics")
+	ranked := cmdutil.NewRanked(cmd, views.TopicSorts, "messages", "timers", "lite-topics")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		return ranked.Print(env, cmdutil.Lister{
 			Header: []string{"NAME", "TYPE", "MESSAGES", "SIZE", "TIMERS", "RETENTION", "IN/S"},
 			Empty:  "There are no topics. Make one with `ferry topic create NAME`.",
-		}, func(request *apipb.RankRequest) ([]cmdutil.Row, *apipb.Ranking, error) {
+		}, func(request *apipb.RankRequest) ([]cmdutil.RankedRow, *apipb.Ranking, error) {
 			list, err := overview.Topics(ctx, cluster, request)
 			return cmdutil.AsRows(views.NewListedTopics(list)), list.GetRanking(), err
 		})

@@ -12,7 +12,8 @@ import { readTime, timeField } from '../times.js';
 
 /** @type {View} */
 export const browseList = (visit) => catalogPage(visit, TOPICS, {
-  title: 'All topics',
+  title: 'Topics with messages',
+  having: 'messages',
   first: 'size',
   none: empty('No topic has a message', 'Send one with ', code('ferry send orders hello')),
   rows: (topics, by) => table(topics, (topic) => topic.name, [

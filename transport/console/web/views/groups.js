@@ -9,6 +9,7 @@ import { lastHour } from '../lasthour.js';
 import { groupListTools, groupTools, placeColumn } from '../manage.js';
 import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
 import { wholeNumber } from '../route.js';
+import { gauge, inSteps } from '../samples.js';
 import { clientsOf } from './clients.js';
 
 /**
@@ -134,7 +135,10 @@ export async function groupView(visit) {
     noConsumerNotice(group),
     stats({ 'Backlog': count(group.backlog), 'In flight': count(group.in_flight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
     sideBySide(
-      chart('Backlog', [{ label: 'Backlog', samples: past.backlog }]),
+      chart('Backlog', [
+        { label: 'Backlog', samples: past.backlog },
+        { label: 'In flight', samples: inSteps(gauge(`group ${name} in flight`, group.in_flight), past.backlog) },
+      ]),
       chart('Messages a second', [{ label: 'In', samples: past.arrivals }, { label: 'Out', samples: past.departures }])),
     card('Topics', null,
       topics.length > 0
