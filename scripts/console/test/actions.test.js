@@ -120,12 +120,12 @@ test('undecided transactions are listed, committed and rolled back', async (tab,
   }
   await tab.visit('transactions');
   assert.deepEqual((await tab.columns('Message', 'Topic', 'State', 'Producer'))[2], ['open', 'other', 'open', 'checkout-1']);
-  await tab.enter('Topic', 'payments');
+  await tab.enter('Topic, id or producer', 'payments');
   await tab.press('Roll back', tab.row('no'));
   await tab.agree('Roll back', 'Rolled back no');
   await tab.press('Commit', tab.row('yes'));
   await tab.agree('Commit', 'Committed yes');
-  await tab.shows('No transaction is undecided');
+  await tab.shows('Nothing matches');
   assert.deepEqual(idsOf(await admin.take('payments', 'g', 9)), ['yes']);
 });
 
