@@ -135,7 +135,7 @@ func TestLongASecuredNodeWithNoLeaderSaysSoOnce(t *testing.T) {
 		_, err := user.admin().ListTopics(ctx, &apipb.Page{})
 		switch said := strings.Count(fmt.Sprint(err), "no leader took the call"); {
 		case said == 0:
-			return fmt.Errorf("the call got %v", err)
+			return fmt.Errorf("the call got %w", err)
 		case said > 1:
 			t.Errorf("the error is nested in itself: %v", err)
 		}

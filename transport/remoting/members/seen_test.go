@@ -23,7 +23,7 @@ func TestAClassicConsumerIsListedWithWhatItHasPulledUntilItGoes(t *testing.T) {
 				return fmt.Sprintf("%v %v %v", cells[:5], cells[6], cells[11])
 			})
 			if err != nil || strings.Join(got, "; ") != strings.Join(want, "; ") {
-				return fmt.Errorf("the clients are %q (%v), want %q", got, err, want)
+				return fmt.Errorf("the clients are %q (%w), want %q", got, err, want)
 			}
 			return nil
 		})
