@@ -40,7 +40,7 @@ func (n *Node) serveHTTP() {
 // drainHTTP lets the requests in flight finish while the broker still runs.
 func (n *Node) drainHTTP(web *http.Server) error {
 	if current := n.current.Load(); current != nil {
-		current.broker.EndPolls()
+		current.drain() // Its own polls cannot end without those of the client port.
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()

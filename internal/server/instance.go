@@ -42,6 +42,8 @@ type instance struct {
 	classic  *remoting.Service
 	// cancel tells the health service that the instance is stopping.
 	cancel context.CancelFunc
+	// drain is beginDrain, done once.
+	drain func() <-chan struct{}
 }
 
 // startInstance serves clients from a replica.
@@ -72,6 +74,7 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	n.serving.Go(registerHealth(running, server, replica.Ready).follow)
 
 	started := &instance{cluster: replica, broker: calls, guard: guard, seen: seen, server: server, protocol: protocol, classic: classic, cancel: cancel}
+	started.drain = sync.OnceValue(started.beginDrain)
 	n.latest.Store(started)
 	n.serve("client", func() error { return server.Serve(n.clients.Apply(listener)) })
 	n.current.Store(started)
@@ -86,12 +89,9 @@ func (n *Node) serveForwarded(ctx context.Context, method string, request []byte
 	return latest.broker.Serve(ctx, method, request)
 }
 
-// stop drains calls in flight for a grace period while the broker still runs, and then
-// fails the calls that are still waiting. It does nothing on a nil instance.
-func (i *instance) stop(grace time.Duration) error {
-	if i == nil {
-		return nil
-	}
+// beginDrain ends the polls of every protocol and sends clients away. The channel is closed once the
+// client port has no call left.
+func (i *instance) beginDrain() <-chan struct{} {
 	i.cancel()
 	i.protocol.Close()
 	i.broker.EndPolls()
@@ -103,6 +103,16 @@ func (i *instance) stop(grace time.Duration) error {
 		both.Wait()
 		close(drained)
 	}()
+	return drained
+}
+
+// stop drains calls in flight for a grace period while the broker still runs, and then
+// fails the calls that are still waiting. It does nothing on a nil instance.
+func (i *instance) stop(grace time.Duration) error {
+	if i == nil {
+		return nil
+	}
+	drained := i.drain()
 	for _, abort := range []func(){i.broker.Close, i.server.Stop} {
 		select {
 		case <-drained:

@@ -2,6 +2,7 @@ package rocketmq_test
 
 import (
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -70,6 +71,27 @@ func TestAPlannedStopEndsLongPolls(t *testing.T) {
 	// A later call on the connection shows that the node has the poll.
 	c.receive(poll("idle", 0))
 	node.Stop()
+	expectIDs(t, finish())
+}
+
+func TestAPlannedStopEndsLongPollsCleanlyWhileAnHTTPCallDrains(t *testing.T) {
+	node := nodetest.Start(t, 1).Leader()
+	slow, err := new(net.Dialer).DialContext(t.Context(), "tcp", node.HTTPAddress)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The node asks for the body once it has begun the call.
+	_, _ = fmt.Fprintf(slow, "POST /v1/topics/t/messages HTTP/1.1\r\nHost: %s\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n", node.HTTPAddress)
+	if _, err := slow.Read(make([]byte, 1)); err != nil {
+		t.Fatal(err)
+	}
+	c := connect(t, node.Address, insecure.NewCredentials())
+	finish := c.startReceive(rmqpb.Code_OK, poll("idle", time.Minute))
+	c.receive(poll("idle", 0))
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
+	defer func() { _ = slow.Close() }()
+	stopping.Go(node.Stop)
 	expectIDs(t, finish())
 }
 
