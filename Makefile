@@ -45,9 +45,10 @@ uninstall: ## remove what install put under PREFIX
 dist: build ## build tarballs and .deb files in dist/, for PLATFORMS
 	GO='$(GO)' bash packaging/dist.sh '$(VERSION)' $(PLATFORMS)
 
+# The fault runs' tests read the product's source, which Go's cache of results cannot see from their module.
 test: ## run the Go tests but for the long ones, with the race detector if there is a C compiler
 	$(GO_TEST) -timeout 20m -skip '^TestLong' ./...
-	$(GO) -C scripts/jepsen test -timeout 20m -skip '^TestLong' ./...
+	$(GO) -C scripts/jepsen test -count 1 -timeout 20m -skip '^TestLong' ./...
 	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test ./...)
 
 # Only the packages that have such a test are linked. The reverse order starts the slowest early.

@@ -147,7 +147,7 @@ if lease.Attempt >= poll.MaxAttempts {
 			{"fsm/queue/deadletter.go", "lease := c.leases.listed(d.offset)", `lease := c.leases.listed(d.offset)
 for _, mate := range lastBatches[lastBatch{c, d.until}] {
 	if entry, err := c.index.Get(mate); err == nil && c.finished.has(mate) && c.ending(mate) == refusal.Acked {
-		move(mate, entry, maxAttempts)
+		move(Letter{Offset: mate, Entry: entry, Attempts: maxAttempts})
 	}
 }
 delete(lastBatches, lastBatch{c, d.until})`},
@@ -259,7 +259,7 @@ if _, seen := seenSchedules.LoadOrStore([2]any{l.number, schedule.Name}, true); 
 		name:  "replace-spares-the-wheel",
 		story: "A replace leaves the timers that are due within a second, as if those in the wheel had fired already.",
 		edits: []edit{
-			{"timer/bykey.go", "\t\ts.cancel(t, memory)\n", "if t.Due > memory.Clock+1000 {\ns.cancel(t, memory)\n}\n"},
+			{"timer/bykey.go", "\t\ts.cancel(t, cause, memory)\n", "if t.Due > memory.Clock+1000 {\ns.cancel(t, cause, memory)\n}\n"},
 		},
 		workload: "replace", faults: "none", duration: 8 * time.Second,
 		expect: []string{"replace-final"},
