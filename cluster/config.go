@@ -27,6 +27,8 @@ import (
 // caller's to close, after the Node.
 type Config struct {
 	Dir *datadir.Dir
+	// ShardID is the Raft group, which may be shardid.Catalog.
+	ShardID uint32
 	// Self gives the node's Address, PeerAddress and Version.
 	Self *apipb.Member
 	// Console is the URL of the node's console, or empty.

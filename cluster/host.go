@@ -22,6 +22,7 @@ import (
 // host is what a node has apart from its shards. The node's parts share it.
 type host struct {
 	dir      *datadir.Dir
+	shardID  uint32
 	self     *apipb.Member
 	console  string
 	life     *lifecycle.State
@@ -42,7 +43,7 @@ type host struct {
 // itself. It uses neither yet.
 func openHost(config Config, records func() []*apipb.Member, local rpc.Peer) (h *host, err error) {
 	h = &host{
-		dir: config.Dir, self: config.record(), console: config.Console, life: config.lifecycle(), timeouts: config.timeouts(), metrics: config.Metrics,
+		dir: config.Dir, shardID: config.ShardID, self: config.record(), console: config.Console, life: config.lifecycle(), timeouts: config.timeouts(), metrics: config.Metrics,
 		logger: config.Logger, throttled: throttle.Logger(config.Logger), suspects: repair.NewSuspects(),
 	}
 	h.clock = clock.New(h.self.Id, config.Tuning.Clock)

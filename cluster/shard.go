@@ -114,6 +114,9 @@ func barrier() *statepb.Command {
 	return &statepb.Command{Kind: &statepb.Command_Barrier{Barrier: &statepb.Barrier{}}}
 }
 
+// ShardID may be shardid.Catalog.
+func (s *Shard) ShardID() uint32 { return s.host.shardID }
+
 // FSM returns the state machine, for reading. It is the same for the Shard's life.
 func (s *Shard) FSM() *fsm.FSM { return s.fsm }
 

@@ -24,6 +24,9 @@ func (f *FSM) Settings() *apipb.Settings { return f.state.Cluster().Settings }
 // Members returns the nodes in id order.
 func (f *FSM) Members() []*apipb.Member { return f.state.Cluster().Members }
 
+// Sharding is nil until the cluster has been split.
+func (f *FSM) Sharding() *statepb.Sharding { return f.state.Cluster().Sharding }
+
 // HandleKey signs handles. It is empty until the first cleanup command.
 func (f *FSM) HandleKey() []byte { return f.state.Cluster().HandleKey }
 

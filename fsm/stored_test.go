@@ -40,6 +40,7 @@ const givenText = `
 	BroadcastClient.client_id BroadcastClient.user Origin.client_id Event.consumer
 	Schedule.name Timing.cron Timing.zone
 	Member.id Member.name Member.address Member.peer_address Member.version
+	ShardPlacement.replicas ShardPlacement.goal
 	User.name User.secret User.previous_secret Grant.topics Grant.groups
 `
 

@@ -196,7 +196,7 @@ func (s *State) SetLog(log *commitlog.Log) { s.log.Store(log) }
 // are copied on write.
 func (s *State) PublishCluster() {
 	root := s.Root
-	s.cluster.Store(&statepb.Root{Settings: root.Settings, Members: root.Members, HandleKey: root.HandleKey, FeatureLevel: root.FeatureLevel, Fork: root.Fork})
+	s.cluster.Store(&statepb.Root{Settings: root.Settings, Members: root.Members, HandleKey: root.HandleKey, FeatureLevel: root.FeatureLevel, Fork: root.Fork, Sharding: root.Sharding})
 }
 
 // Cluster returns what PublishCluster last shared. It is lock-free.

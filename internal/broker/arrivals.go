@@ -29,14 +29,14 @@ var momentCall = onLeader(forwardpb.LeaderServer.Moment)
 // Arrive notes a client's route query. If the query is the client's first, and the client soon
 // joins a broadcast group, it gets what is sent from now on.
 func (b *Broker) Arrive(ctx context.Context, clientID string) {
-	if clientID == "" || b.meta.fsm.ClusterLevel() < 3 || !b.arrivals.isNew(clientID) {
+	if clientID == "" || b.router.catalog().ClusterLevel() < 3 || !b.arrivals.isNew(clientID) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	moment, err := momentCall.call(ctx, b.meta, &apipb.Empty{})
+	moment, err := momentCall.onMeta(ctx, b.router, &apipb.Empty{})
 	if err != nil {
-		moment, err = b.meta.fsm.Plan().MomentByTime(b.meta.shard.Now())
+		moment, err = b.router.catalog().Plan().MomentByTime(b.router.root().Now())
 	}
 	if err == nil {
 		b.arrivals.add(clientID, moment)

@@ -24,32 +24,13 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// Router says which shard holds a topic. The empty topic stands for what belongs to the
-// whole cluster: the catalog, the settings, the users and the members.
-type Router interface {
-	Shard(topic string) Shard
-	// Shards lists every shard that Shard can return.
-	Shards() []Shard
-}
-
-// Shard is this node's replica of one Raft group. It must be comparable.
-type Shard interface {
+// Replica is this node's part in one Raft group. See cluster.Node.
+type Replica interface {
 	leader.Shard
-	Leadership() cluster.Leadership
-}
-
-// SingleShard is the Router of a cluster that has only shard 0.
-type SingleShard struct{ Only Shard }
-
-// Shard implements Router.
-func (s SingleShard) Shard(string) Shard { return s.Only }
-
-// Shards implements Router.
-func (s SingleShard) Shards() []Shard { return []Shard{s.Only} }
-
-// Host is this node as a member of its cluster. See cluster.Node.
-type Host interface {
 	leader.Host
+	// ShardID may be shardid.Catalog.
+	ShardID() uint32
+	Leadership() cluster.Leadership
 	Init(context.Context) error
 	Ready() error
 	Status(context.Context) *apipb.ClusterStatusResponse
@@ -57,7 +38,8 @@ type Host interface {
 	Backup(ctx context.Context, timeout time.Duration, readIndex func(context.Context) (uint64, error)) (io.ReadCloser, error)
 }
 
-// Forwarder carries a call to another node, whose Broker.Serve answers it.
+// Forwarder carries a call to another node, whose Broker.Serve answers it. With no node id, that
+// is whichever node of the cluster has the address.
 type Forwarder interface {
 	Forward(ctx context.Context, nodeID, address, method string, request []byte) ([]byte, error)
 }
@@ -71,8 +53,8 @@ type Streams interface {
 
 // Config is what New needs.
 type Config struct {
-	Host      Host
-	Router    Router
+	// Root is the replica of the group that has the members. See SetRoot.
+	Root      Replica
 	Forwarder Forwarder
 	Streams   Streams
 	Producers ClassicProducers
@@ -97,10 +79,7 @@ type Broker struct {
 	clientLister
 	overviewCalls
 
-	router      Router
-	dispatchers map[Shard]*dispatcher
-	// meta is the dispatcher of the shard that holds what belongs to the whole cluster.
-	meta       *dispatcher
+	router     *router
 	node       *nodeService
 	arrivals   *arrivals
 	directory  *directory
@@ -116,38 +95,34 @@ type Broker struct {
 
 var _ apipb.AdminServer = (*Broker)(nil)
 
-// New starts a broker on a node.
+// New starts a broker on a node. Attach the root before the first call.
 func New(config Config) *Broker {
-	b := &Broker{router: config.Router, dispatchers: make(map[Shard]*dispatcher), arrivals: &arrivals{}}
+	b := &Broker{arrivals: &arrivals{}}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.polling, b.endPolls = context.WithCancel(b.ctx)
 	b.node = &nodeService{streams: config.Streams, producers: config.Producers, consumers: config.Consumers, clients: config.Clients, seen: config.Seen, arrivals: b.arrivals}
-	nodes := &nodeClient{selfID: config.Host.Identity().Member.Id, local: b.node, forwarder: config.Forwarder}
-	for _, shard := range config.Router.Shards() {
-		d := newDispatcher(b.ctx, shard, config)
-		b.dispatchers[shard] = d
-		b.running.Go(func() { d.board.Run(b.ctx) })
-		b.running.Go(func() {
-			d.followLeadership(leader.Config{
-				Host: config.Host, Shard: shard, Nodes: nodes, Conflicts: config.Conflicts, LockClock: config.LockClock, Memory: config.Memory, Logger: config.Logger,
-			})
-		})
-	}
-	b.meta = b.shardOf("")
-	b.clusterAdmin = clusterAdmin{host: config.Host, meta: b.meta}
-	b.userAdmin = userAdmin{meta: b.meta}
-	b.queueCalls = queueCalls{shards: b.shardOf, stopping: b.polling}
-	b.rosterCalls = rosterCalls{meta: b.meta, granted: new(atomic.Uint64)}
-	b.clientCalls = clientCalls{nodes: nodes, meta: b.meta}
-	b.clientLister = clientLister{nodes: nodes, shards: b.shardOf}
-	b.overviewCalls, b.node.board = overviewCalls{meta: b.meta, nodes: nodes}, b.meta.board
-	b.directory = &directory{meta: b.meta}
-	b.unanswered = newUnansweredReporter(b.meta)
+	shared := &link{ctx: b.ctx, forwarder: config.Forwarder, memory: config.Memory}
+	shared.current.Store(&config.Root)
+	shared.nodes = &nodeClient{selfID: func() string { return shared.root().Identity().Member.Id }, local: b.node, forwarder: config.Forwarder}
+	r := newRouter(shared, leader.Config{
+		Catalog: shared.catalog, Nodes: shared.nodes, Conflicts: config.Conflicts, LockClock: config.LockClock, Memory: config.Memory, Logger: config.Logger,
+	})
+	b.router, b.node.leaderHints, b.node.nodeHistory = r, leaderHints{r}, nodeHistory{r}
+	b.clusterAdmin, b.userAdmin, b.clientCalls, b.clientLister, b.overviewCalls = clusterAdmin{r}, userAdmin{r}, clientCalls{r}, clientLister{r}, overviewCalls{r}
+	b.queueCalls = queueCalls{router: r, stopping: b.polling}
+	b.rosterCalls = rosterCalls{router: r, granted: new(atomic.Uint64)}
+	b.directory = &directory{router: r}
+	b.unanswered = newUnansweredReporter(r.shard(0))
 	b.running.Go(b.unanswered.run)
 	return b
 }
 
-func (b *Broker) shardOf(topic string) *dispatcher { return b.dispatchers[b.router.Shard(topic)] }
+// Attach has the broker serve from a replica, and lead with it. Call detach before closing the
+// replica, unless the broker is closed. A group has one replica attached at a time.
+func (b *Broker) Attach(replica Replica) (detach func()) { return b.router.attach(replica) }
+
+// SetRoot has the broker route by the catalog from now on. That replica must be attached, and stay so.
+func (b *Broker) SetRoot(catalog Replica) { b.router.current.Store(&catalog) }
 
 // Directory is this node's copy of the users.
 func (b *Broker) Directory() access.Directory { return b.directory }
@@ -157,11 +132,12 @@ func (b *Broker) Serve(ctx context.Context, name string, payload []byte) ([]byte
 	if method := nodeMethods.byWireName[name]; method != nil {
 		return method.serve(ctx, b.node, payload)
 	}
-	return b.meta.serve(ctx, name, payload)
+	return b.router.serve(ctx, name, payload)
 }
 
 // Close ends the leader's work, and fails the calls that are waiting.
 func (b *Broker) Close() {
 	b.stop()
 	b.running.Wait()
+	b.router.wait()
 }

@@ -15,5 +15,5 @@ func (b *Broker) BrowseMessages(ctx context.Context, request *apipb.BrowseReques
 	if err := limits.CheckBrowse(request); err != nil {
 		return nil, err
 	}
-	return browseMessagesCall.call(ctx, b.shardOf(request.Topic), request)
+	return browseMessagesCall.call(ctx, b.router.shardOf(request.Topic), request)
 }

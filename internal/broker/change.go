@@ -26,7 +26,7 @@ func (b *Broker) change(ctx context.Context, command *statepb.Command, checks ..
 	if err := cmp.Or(checks...); err != nil {
 		return nil, err
 	}
-	return changeCalls[min(int64(fsm.LevelOf(command)), int64(len(changeCalls)-1))].call(ctx, b.meta, known(command))
+	return changeCalls[min(int64(fsm.LevelOf(command)), int64(len(changeCalls)-1))].onMeta(ctx, b.router, known(command))
 }
 
 // known returns a copy without the fields that this version does not have. They were

@@ -43,7 +43,7 @@ func (b *Broker) AwaitChecks(ctx context.Context, request *apipb.ChecksRequest) 
 	} else if request.ClientId == "" || leader.IsGroupSender(request.ClientId) {
 		return nil, fault.New(apipb.Code_BAD_REQUEST, "%s is not a producer's client id; give that of its sends", fault.Quote(request.ClientId))
 	}
-	ctx, release, err := b.meta.reserveMemory(ctx, forwardpb.Memory_MEMORY_LONG_POLL, request.SizeVT())
+	ctx, release, err := b.router.reserveMemory(ctx, forwardpb.Memory_MEMORY_LONG_POLL, request.SizeVT())
 	if err != nil {
 		return nil, err
 	}

@@ -26,13 +26,12 @@ var (
 
 // clientLister lists the clients of every node.
 type clientLister struct {
-	nodes  *nodeClient
-	shards func(topic string) *dispatcher
+	router *router
 }
 
 // ListClients returns a page of the consumers and producers that the caller may know of.
 func (l clientLister) ListClients(ctx context.Context, request *apipb.ClientsRequest) (*apipb.ClientList, error) {
-	meta := l.shards("")
+	meta := l.router
 	request.Match = strings.TrimSpace(request.Match)
 	if err := checkClientsRequest(request); err != nil {
 		return nil, err
@@ -46,13 +45,13 @@ func (l clientLister) ListClients(ctx context.Context, request *apipb.ClientsReq
 	defer release()
 	ask := &forwardpb.SightingsRequest{Request: request}
 	if request.User != "" {
-		ask.Viewer = &apipb.User{Grants: meta.fsm.User(request.User).GetGrants()}
+		ask.Viewer = &apipb.User{Grants: meta.catalog().User(request.User).GetGrants()}
 	}
-	members := meta.fsm.Members()
+	members := meta.catalog().Members()
 	pages := make([]*forwardpb.Sightings, len(members))
 	var asking sync.WaitGroup
 	for i, node := range members {
-		asking.Go(func() { pages[i] = callNode(ctx, l.nodes, sightingsStub, node, ask) })
+		asking.Go(func() { pages[i] = callNode(ctx, l.router.nodes, sightingsStub, node, ask) })
 	}
 	asking.Wait()
 
@@ -97,7 +96,7 @@ func checkClientsRequest(request *apipb.ClientsRequest) error {
 func (l clientLister) countHeld(ctx context.Context, request *apipb.ClientsRequest, sightings []*forwardpb.Sighting) error {
 	ctx, cancel := context.WithTimeout(ctx, heldTimeout)
 	defer cancel()
-	if shard := l.shards(request.Topic); len(sightings) == 0 && request.Topic+request.Group != "" && shard.route.Load().known {
+	if shard := l.router.shardOf(request.Topic); len(sightings) == 0 && request.Topic+request.Group != "" && shard.route.Load().known {
 		_, err := countHeldCall.call(ctx, shard, &forwardpb.HeldRequest{Topic: request.Topic, Group: request.Group})
 		if code := fault.CodeOf(err); code == apipb.Code_TOPIC_NOT_FOUND || code == apipb.Code_GROUP_NOT_FOUND {
 			return err
@@ -105,7 +104,7 @@ func (l clientLister) countHeld(ctx context.Context, request *apipb.ClientsReque
 	}
 	byShard := make(map[*dispatcher][]*apipb.Client)
 	for _, sighting := range sightings {
-		if shard := l.shards(sighting.Client.Topic); sighting.Client.Group != "" && shard.route.Load().known {
+		if shard := l.router.shardOf(sighting.Client.Topic); sighting.Client.Group != "" && shard.route.Load().known {
 			byShard[shard] = append(byShard[shard], sighting.Client)
 		}
 	}

@@ -22,17 +22,16 @@ type ClassicClients interface {
 
 // clientCalls finds classic clients on any node. It needs no leader.
 type clientCalls struct {
-	nodes *nodeClient
-	meta  *dispatcher
+	router *router
 }
 
 // ProducersOf lists the members of a producer group once each, in order of client id.
 func (c clientCalls) ProducersOf(ctx context.Context, query *forwardpb.ProducerGroupQuery) []*forwardpb.ConnectedProducer {
-	members := c.meta.fsm.Members()
+	members := c.router.catalog().Members()
 	lists := make([][]*forwardpb.ConnectedProducer, len(members))
 	var asking sync.WaitGroup
 	for i, node := range members {
-		asking.Go(func() { lists[i] = callNode(ctx, c.nodes, listProducersStub, node, query).GetProducers() })
+		asking.Go(func() { lists[i] = callNode(ctx, c.router.nodes, listProducersStub, node, query).GetProducers() })
 	}
 	asking.Wait()
 	all := slices.Concat(lists...)
@@ -43,14 +42,14 @@ func (c clientCalls) ProducersOf(ctx context.Context, query *forwardpb.ProducerG
 // AskConsumer returns a consumer's own report, or nil if no node gets one.
 func (c clientCalls) AskConsumer(ctx context.Context, request *forwardpb.ReportRequest) *forwardpb.ClientReport {
 	// A client keeps a connection to each node of its route, so this node nearly always has one.
-	if report, _ := c.nodes.local.AskConsumer(ctx, request); report.GetAnswered() {
+	if report, _ := c.router.nodes.local.AskConsumer(ctx, request); report.GetAnswered() {
 		return report
 	}
-	for _, node := range c.meta.fsm.Members() {
-		if node.Id == c.nodes.selfID {
+	for _, node := range c.router.catalog().Members() {
+		if node.Id == c.router.nodes.selfID() {
 			continue
 		}
-		if report := callNode(ctx, c.nodes, askConsumerStub, node, request); report.GetAnswered() {
+		if report := callNode(ctx, c.router.nodes, askConsumerStub, node, request); report.GetAnswered() {
 			return report
 		}
 	}

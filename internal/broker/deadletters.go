@@ -25,7 +25,7 @@ func (b *Broker) ListDeadLetters(ctx context.Context, request *apipb.DeadLetters
 	if err := limits.CheckGroup(request.Group); err != nil {
 		return nil, err
 	}
-	return listDeadLettersCall.call(ctx, b.meta, request)
+	return listDeadLettersCall.onMeta(ctx, b.router, request)
 }
 
 // DeadLetter dead-letters a leased message now.
@@ -33,7 +33,7 @@ func (b *Broker) DeadLetter(ctx context.Context, request *apipb.DeadLetterReques
 	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group)); err != nil {
 		return nil, err
 	}
-	return deadLetterCall.call(ctx, b.shardOf(request.Topic), request)
+	return deadLetterCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // RedriveDeadLetters moves a page of dead letters back to their topics.
@@ -41,7 +41,7 @@ func (b *Broker) RedriveDeadLetters(ctx context.Context, request *apipb.DeadLett
 	if err := checkSelection(request); err != nil {
 		return nil, err
 	}
-	return redriveDeadLettersCall.call(ctx, b.meta, request)
+	return redriveDeadLettersCall.onMeta(ctx, b.router, request)
 }
 
 // PurgeDeadLetters deletes a page of dead letters.
@@ -49,7 +49,7 @@ func (b *Broker) PurgeDeadLetters(ctx context.Context, request *apipb.DeadLetter
 	if err := checkSelection(request); err != nil {
 		return nil, err
 	}
-	return purgeDeadLettersCall.call(ctx, b.meta, request)
+	return purgeDeadLettersCall.onMeta(ctx, b.router, request)
 }
 
 // SweepDeadLetters redrives or deletes a page of the dead letters that match a filter.
@@ -57,7 +57,7 @@ func (b *Broker) SweepDeadLetters(ctx context.Context, request *apipb.DeadLetter
 	if err := cmp.Or(limits.CheckGroup(request.Group), letters.CheckSweep(request.Filter)); err != nil {
 		return nil, err
 	}
-	return sweepDeadLettersCall.call(ctx, b.meta, request)
+	return sweepDeadLettersCall.onMeta(ctx, b.router, request)
 }
 
 // SearchDeadLetters lists or counts a page of the dead letters that match a filter.
@@ -71,7 +71,7 @@ func (b *Broker) SearchDeadLetters(ctx context.Context, request *apipb.DeadLette
 			request.Filter.MessageIds = append(request.Filter.MessageIds, trimmed)
 		}
 	}
-	return searchDeadLettersCall.call(ctx, b.meta, request)
+	return searchDeadLettersCall.onMeta(ctx, b.router, request)
 }
 
 func checkSelection(request *apipb.DeadLetterSelection) error {

@@ -23,7 +23,7 @@ var (
 
 // GetSettings returns the replicated settings.
 func (b *Broker) GetSettings(ctx context.Context, empty *apipb.Empty) (*apipb.Settings, error) {
-	return getSettingsCall.call(ctx, b.meta, empty)
+	return getSettingsCall.onMeta(ctx, b.router, empty)
 }
 
 // DescribeTopic returns a topic's config and size.
@@ -31,12 +31,12 @@ func (b *Broker) DescribeTopic(ctx context.Context, name *apipb.Name) (*apipb.To
 	if err := limits.CheckTopic(name.Name); err != nil {
 		return nil, err
 	}
-	return describeTopicCall.call(ctx, b.meta, name)
+	return describeTopicCall.onMeta(ctx, b.router, name)
 }
 
 // ListTopics returns a page of topics.
 func (b *Broker) ListTopics(ctx context.Context, page *apipb.Page) (*apipb.TopicList, error) {
-	return listTopicsCall.call(ctx, b.meta, page)
+	return listTopicsCall.onMeta(ctx, b.router, page)
 }
 
 // DescribeGroup returns a group's config, progress and clients.
@@ -44,12 +44,12 @@ func (b *Broker) DescribeGroup(ctx context.Context, name *apipb.Name) (*apipb.Gr
 	if err := limits.CheckGroup(name.Name); err != nil {
 		return nil, err
 	}
-	return describeGroupCall.call(ctx, b.meta, name)
+	return describeGroupCall.onMeta(ctx, b.router, name)
 }
 
 // ListGroups returns a page of groups.
 func (b *Broker) ListGroups(ctx context.Context, page *apipb.Page) (*apipb.GroupList, error) {
-	return listGroupsCall.call(ctx, b.meta, page)
+	return listGroupsCall.onMeta(ctx, b.router, page)
 }
 
 // FindMessages returns a page of the messages with an id or a key.
@@ -66,7 +66,7 @@ func (b *Broker) FindMessages(ctx context.Context, request *apipb.FindRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return findMessagesCall.call(ctx, b.shardOf(request.Topic), request)
+	return findMessagesCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // TopicType returns the type that a topic has, or would get by being used.
@@ -80,7 +80,7 @@ func (b *Broker) TopicConfig(ctx context.Context, name string) (*apipb.TopicConf
 	if err := limits.CheckTopic(name); err != nil {
 		return nil, err
 	}
-	return lookUp(ctx, b.meta, topicConfigCall, name, b.meta.fsm.Query().TopicConfig)
+	return lookUp(ctx, b.router.meta(), topicConfigCall, name, b.router.catalog().Query().TopicConfig)
 }
 
 // GroupConfig returns the config that a group has, or would get by being used.
@@ -88,7 +88,7 @@ func (b *Broker) GroupConfig(ctx context.Context, name string) (*apipb.GroupConf
 	if err := limits.CheckGroup(name); err != nil {
 		return nil, err
 	}
-	return lookUp(ctx, b.meta, groupConfigCall, name, b.meta.fsm.Query().GroupConfig)
+	return lookUp(ctx, b.router.meta(), groupConfigCall, name, b.router.catalog().Query().GroupConfig)
 }
 
 // lookUp prefers the leader's answer, since a client caches what it is told and this replica

@@ -25,7 +25,7 @@ var usersIndexCall = onLeader(forwardpb.LeaderServer.UsersIndex)
 
 // directory implements access.Directory.
 type directory struct {
-	meta *dispatcher
+	router *router
 	// checks has all waiting calls share one question to the leader.
 	checks singleflight.Group
 	// checking spares a call that does not wait the cost of joining a check.
@@ -34,7 +34,7 @@ type directory struct {
 	leasedAt atomic.Pointer[time.Time]
 }
 
-func (d *directory) User(name string) *statepb.User { return d.meta.fsm.User(name) }
+func (d *directory) User(name string) *statepb.User { return d.router.catalog().User(name) }
 
 func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request access.Request) error {
 	arrived := time.Now()
@@ -45,8 +45,8 @@ func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request ac
 		return nil
 	}
 	switch {
-	case d.meta.route.Load().known:
-	case !d.meta.inCluster():
+	case d.router.meta().route.Load().known:
+	case !d.router.inCluster():
 		return errNoCluster // The node's folder may have been emptied while clients still call it.
 	case !awaitLeader:
 		return leader.ErrNotLeader
@@ -55,7 +55,7 @@ func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request ac
 	if request != nil {
 		bytes = request.SizeVT()
 	}
-	ctx, release, err := d.meta.reserveMemory(ctx, forwardpb.Memory_MEMORY_NONE, bytes)
+	ctx, release, err := d.router.reserveMemory(ctx, forwardpb.Memory_MEMORY_NONE, bytes)
 	if err != nil {
 		return err
 	}
@@ -67,13 +67,13 @@ func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request ac
 		select {
 		case checked = <-d.check():
 		case <-ctx.Done():
-			return d.meta.timeoutError(nil, last)
+			return d.router.meta().timeoutError(nil, last)
 		}
 		switch last = checked.Err; {
 		case last == nil && arrived.Sub(checked.Val.(time.Time)) < usersLease:
 			return nil
 		case last == nil: // The check began too long before this call.
-		case !awaitLeader || !fault.Transient(last) || d.meta.ctx.Err() != nil:
+		case !awaitLeader || !fault.Transient(last) || d.router.ctx.Err() != nil:
 			return last
 		}
 	}
@@ -95,16 +95,16 @@ func (d *directory) check() <-chan singleflight.Result {
 
 // catchUp waits until this node has applied the leader's latest change to a user.
 func (d *directory) catchUp() error {
-	ctx, cancel := context.WithTimeout(d.meta.ctx, 2*shortTimeout)
+	ctx, cancel := context.WithTimeout(d.router.ctx, 2*shortTimeout)
 	defer cancel()
-	latest, err := usersIndexCall.call(ctx, d.meta, &apipb.Empty{})
+	latest, err := usersIndexCall.onMeta(ctx, d.router, &apipb.Empty{})
 	switch fault.CodeOf(err) {
 	case apipb.Code_UNSUPPORTED:
 		return nil // A leader from before users has none.
 	case apipb.Code_OUTCOME_UNKNOWN:
 		return leader.ErrNotLeader // The client's own call has not been tried.
 	}
-	for err == nil && d.meta.fsm.UsersIndex() < latest.Index {
+	for err == nil && d.router.catalog().UsersIndex() < latest.Index {
 		select {
 		case <-time.After(time.Millisecond):
 		case <-ctx.Done():

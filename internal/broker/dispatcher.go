@@ -10,33 +10,42 @@ import (
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/broker/leader"
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/stats"
 )
 
-// dispatcher follows one shard's leadership, so that calls can find its leader. While this
+// dispatcher follows one Raft group's leadership, so that calls can find its leader. While this
 // node leads, the dispatcher runs the leader.Leader of that term.
 type dispatcher struct {
-	// ctx ends when the broker is closed.
-	ctx       context.Context
-	host      Host
-	shard     Shard
-	fsm       *fsm.FSM
-	selfID    string
-	forwarder Forwarder
-	memory    *memory.Budget
-	board     *stats.Board
-
+	*link
+	id    uint32
 	route atomic.Pointer[route]
+	// hosted is nil while this node has no open replica of the group.
+	hosted atomic.Pointer[hostedReplica]
+
+	// mu orders the changes of route, which has two sources.
+	mu sync.Mutex
+	// own is what this node's replica knows. While it names no leader, heard is what another node knows.
+	own, heard *forwardpb.LeaderHint
+	leading    *leader.Leader
 }
 
-// route is where a shard's calls go now. It is immutable.
+// hostedReplica is an open replica, and what the broker keeps beside it.
+type hostedReplica struct {
+	Replica
+	board *stats.Board
+}
+
+// route is where a group's calls go now. It is immutable.
 type route struct {
 	// leaderID and leaderAddress are of the last known leader, which has gone unless known is set.
+	// The id is the replica's, and is its node's only in the root group.
 	leaderID, leaderAddress string
 	known                   bool
+	// firstHand says that this node's own replica names the leader, and self that it names itself.
+	firstHand, self bool
 	// local is set while this node leads.
 	local *leader.Leader
 	// replaced ends when another node is known to lead, and not before: until then a
@@ -47,81 +56,76 @@ type route struct {
 	changed chan struct{}
 }
 
-func newDispatcher(ctx context.Context, shard Shard, config Config) *dispatcher {
-	d := &dispatcher{
-		ctx: ctx, host: config.Host, shard: shard, fsm: shard.FSM(),
-		selfID: config.Host.Identity().Member.Id, forwarder: config.Forwarder, memory: config.Memory,
-	}
-	d.board = stats.New(stats.Config{
-		Source: d.fsm.Query(), Now: shard.Now, Current: func() bool { return config.Host.Ready() == nil }, MemoryBytes: config.Memory.Bytes(),
-	})
+func newDispatcher(link *link, id uint32) *dispatcher {
+	d := &dispatcher{link: link, id: id}
 	d.route.Store(&route{replace: func() {}, changed: make(chan struct{})})
-	d.fsm.Watch(func(changes []fsm.Change) {
+	return d
+}
+
+// update changes a source of the route, and publishes the route that follows.
+func (d *dispatcher) update(change func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	change()
+	old, hint := d.route.Load(), d.own
+	next := *old
+	if next.firstHand = hint.GetReplicaId() != ""; next.firstHand {
+		d.heard = nil
+	} else {
+		hint = d.heard
+	}
+	next.changed, next.known, next.local = make(chan struct{}), hint.GetReplicaId() != "", d.leading
+	moved := next.known && (hint.ReplicaId != old.leaderID || hint.PeerAddress != old.leaderAddress)
+	if moved {
+		next.leaderID, next.leaderAddress = hint.ReplicaId, hint.PeerAddress
+		next.replaced, next.replace = context.WithCancel(d.ctx)
+	}
+	hosted := d.hosted.Load()
+	next.self = hosted != nil && next.leaderID == hosted.Identity().Member.Id
+	d.route.Store(&next)
+	close(old.changed)
+	if moved {
+		old.replace()
+	}
+}
+
+// host follows a replica's leadership, and starts and stops this node's leaders. It returns once
+// ctx has ended and they have all stopped.
+func (d *dispatcher) host(ctx context.Context, replica *hostedReplica, config leader.Config) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { replica.board.Run(ctx) })
+	replica.FSM().Watch(func(changes []fsm.Change) {
 		if local := d.route.Load().local; local != nil {
 			local.Wake(changes)
 		}
 	})
-	return d
-}
-
-// followLeadership keeps the route current, and starts and stops this node's leaders. It
-// returns once the broker is closed and they have all stopped.
-func (d *dispatcher) followLeadership(config leader.Config) {
-	var leaders sync.WaitGroup
-	defer leaders.Wait()
-	for {
-		leadership, old := d.shard.Leadership(), d.route.Load()
-		next := *old
-		next.changed, next.known = make(chan struct{}), leadership.LeaderID != ""
-		moved := next.known && (leadership.LeaderID != old.leaderID || leadership.LeaderAddress != old.leaderAddress)
-		if moved {
-			next.leaderID, next.leaderAddress = leadership.LeaderID, leadership.LeaderAddress
-			next.replaced, next.replace = context.WithCancel(d.ctx)
-		}
-		if old.local != nil && (!leadership.Local || leadership.Term != old.local.Term()) {
-			old.local.Stop()
-			next.local = nil
-		}
-		if leadership.Local && next.local == nil {
-			config.Term, config.Board = leadership.Term, d.board
-			next.local = leader.New(d.ctx, config)
-			leaders.Go(next.local.Run)
-		}
-		d.route.Store(&next)
-		close(old.changed)
-		if moved {
-			old.replace()
-		}
-
+	for config.Host, config.Shard, config.Board = replica, replica, replica.board; ; {
+		leadership := replica.Leadership()
+		d.update(func() {
+			d.own = &forwardpb.LeaderHint{Shard: d.id, ReplicaId: leadership.LeaderID, PeerAddress: leadership.LeaderAddress}
+			if d.leading != nil && (!leadership.Local || leadership.Term != d.leading.Term()) {
+				d.leading.Stop()
+				d.leading = nil
+			}
+			if leadership.Local && d.leading == nil {
+				config.Term = leadership.Term
+				d.leading = leader.New(ctx, config)
+				running.Go(d.leading.Run)
+			}
+		})
 		select {
 		case <-leadership.Changed:
-		case <-d.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (d *dispatcher) inCluster() bool { return d.host.Identity().ClusterId != "" }
-
-// reserveMemory enters a call in the node's memory budget, unless its transport has done so.
-func (d *dispatcher) reserveMemory(ctx context.Context, class forwardpb.Memory, requestBytes int) (_ context.Context, release func(), err error) {
-	call, release := memory.CallOf(ctx), func() {}
-	if call == nil {
-		call, err = d.memory.Begin(ctx, nil, requestBytes)
-		ctx, release = call, call.End
-	}
-	switch class {
-	case forwardpb.Memory_MEMORY_LONG_POLL:
-		if call.ExpectBulk(); err == nil {
-			err = call.Linger()
-		}
-	case forwardpb.Memory_MEMORY_PAGE, forwardpb.Memory_MEMORY_MESSAGES:
-		call.ExpectBulk()
-	}
-	if err != nil {
-		release()
-	}
-	return ctx, release, err
+// forget ends this node's own knowledge of the group, once host has returned.
+func (d *dispatcher) forget() {
+	d.hosted.Store(nil)
+	d.update(func() { d.own, d.leading = nil, nil })
 }
 
 const noLeader = "no leader took the call in time"
@@ -136,8 +140,23 @@ func (d *dispatcher) timeoutError(unknown, last error) error {
 		return errStopping
 	case last == nil:
 		last = errors.New("none is elected")
-	case strings.HasPrefix(last.Error(), noLeader): // The try made a call of its own, maybe on another node.
+	case strings.Contains(last.Error(), noLeader): // The try made a call of its own, maybe on another node.
 		return last
 	}
+	if d.split() && d.id != shardid.Catalog {
+		return fault.New(apipb.Code_UNAVAILABLE, noLeader+" (%v); a majority of its replicas must be up, see `ferry shard list`", last)
+	}
 	return fault.New(apipb.Code_UNAVAILABLE, noLeader+" (%v); a majority of the nodes must be up, see `ferry cluster status`", last)
+}
+
+// blame names the group in an error that is the group's fault, and not the call's.
+func (d *dispatcher) blame(err error) error {
+	switch fault.CodeOf(err) {
+	case apipb.Code_UNAVAILABLE, apipb.Code_OUTCOME_UNKNOWN, apipb.Code_DISK_FULL, apipb.Code_DAMAGED:
+		if named, prefix := fault.Encode(err), shardid.Name(d.id)+": "; d.split() && !errors.Is(err, errStopping) && !strings.HasPrefix(named.Message, prefix) {
+			named.Message = prefix + named.Message
+			return fault.Decode(named)
+		}
+	}
+	return err
 }

@@ -31,7 +31,7 @@ func (b *Broker) DryRun(ctx context.Context, request *apipb.DryRunRequest) (*api
 			sound.Others[uint32(i)] = change
 		}
 	}
-	reply, err := dryRunCall.call(ctx, b.meta, sound)
+	reply, err := dryRunCall.onMeta(ctx, b.router, sound)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ func (b *Broker) Import(ctx context.Context, request *apipb.ImportRequest) (*api
 	if err := limits.CheckImport(request); err != nil {
 		return nil, err
 	}
-	return importCall.call(ctx, b.shardOf(request.Topic), request)
+	return importCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // DescribeImport returns how far imports into a topic have come.
@@ -26,5 +26,5 @@ func (b *Broker) DescribeImport(ctx context.Context, request *apipb.ImportStatus
 	if err := limits.CheckTopic(request.Topic); err != nil {
 		return nil, err
 	}
-	return describeImportCall.call(ctx, b.shardOf(request.Topic), request)
+	return describeImportCall.call(ctx, b.router.shardOf(request.Topic), request)
 }

@@ -33,7 +33,7 @@ func (b *Broker) Ack(ctx context.Context, request *apipb.AckRequest) (*apipb.Ack
 	if err != nil {
 		return nil, err
 	}
-	return ackCall.call(ctx, b.shardOf(request.Topic), request)
+	return ackCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // ChangeInvisible moves the end of a lease.
@@ -43,18 +43,18 @@ func (b *Broker) ChangeInvisible(ctx context.Context, request *apipb.ChangeInvis
 	if err != nil {
 		return nil, err
 	}
-	return changeInvisibleCall.call(ctx, b.shardOf(request.Topic), request)
+	return changeInvisibleCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // Delivered says that a reply has reached its push consumer. Its leases then last
 // until the consumer answers or goes.
 func (b *Broker) Delivered(request *apipb.AckRequest) {
-	reportReply(b.shardOf(request.Topic), renewCall, request)
+	reportReply(b.router.shardOf(request.Topic), renewCall, request)
 }
 
 // Undelivered says that a reply seems not to have reached its push consumer.
 func (b *Broker) Undelivered(request *apipb.AckRequest) {
-	reportReply(b.shardOf(request.Topic), takeBackCall, request)
+	reportReply(b.router.shardOf(request.Topic), takeBackCall, request)
 }
 
 func reportReply(shard *dispatcher, report leaderCall[*apipb.AckRequest, *apipb.Empty], request *apipb.AckRequest) {

@@ -13,7 +13,7 @@ var levelCall = onLeader(forwardpb.LeaderServer.FeatureLevel)
 // checkBelowLevel3 runs a check that applies only to a cluster below feature level 3. A node that
 // is catching up has a level from the past, so it asks the leader before it refuses a call.
 func (d *dispatcher) checkBelowLevel3(ctx context.Context, check func(level uint32) error) error {
-	level := d.fsm.ClusterLevel()
+	level := d.catalog().ClusterLevel()
 	if level >= 3 {
 		return nil
 	}

@@ -30,9 +30,24 @@ func (l *leaderAt) Forward(_ context.Context, _, _, method string, _ []byte) ([]
 	return (&forwardpb.Level{Level: l.level}).MarshalVT()
 }
 
-type noShard struct{ Router }
+// follower is a replica of shard 0 that only has a state.
+type follower struct {
+	Replica
+	state *fsm.FSM
+}
 
-func (noShard) Shard(string) Shard { return nil }
+func (f follower) FSM() *fsm.FSM { return f.state }
+func (follower) ShardID() uint32 { return 0 }
+
+// routerTo returns the router of a node that forwards every call to another.
+func routerTo(ctx context.Context, leader Forwarder, state *fsm.FSM) *router {
+	r := &router{link: &link{ctx: ctx, forwarder: leader, memory: memory.New(memory.Config{})}}
+	r.current.Store(new(Replica(follower{state: state})))
+	d := newDispatcher(r.link, 0)
+	d.route.Store(&route{known: true, leaderID: "leader", replaced: ctx})
+	r.dispatchers.Store(&map[uint32]*dispatcher{0: d})
+	return r
+}
 
 // A node that has lost its state takes calls before it has applied the entry that raised the level.
 func TestANodeThatIsCatchingUpGoesByTheLeadersLevel(t *testing.T) {
@@ -43,9 +58,7 @@ func TestANodeThatIsCatchingUpGoesByTheLeadersLevel(t *testing.T) {
 	t.Cleanup(func() { _ = empty.Close() })
 	for level, want := range map[uint32][]string{0: nil, 2: nil, 3: {"send", "send", "send", "reschedule", "receive"}} {
 		leader, ctx := &leaderAt{level: level}, t.Context()
-		d := &dispatcher{ctx: ctx, fsm: empty, selfID: "self", forwarder: leader, memory: memory.New(memory.Config{})}
-		d.route.Store(&route{known: true, leaderID: "leader", replaced: ctx})
-		b := &Broker{router: noShard{}, dispatchers: map[Shard]*dispatcher{nil: d}, unanswered: &unansweredReporter{}, polling: ctx}
+		b := &Broker{router: routerTo(ctx, leader, empty), unanswered: &unansweredReporter{}, polling: ctx}
 		sendOf := func(message *apipb.Message) *apipb.SendRequest {
 			message.Id, message.Body = "id", append(message.Body, 'x')
 			return &apipb.SendRequest{Topic: "t", Messages: []*apipb.Message{message}}

@@ -27,7 +27,7 @@ func (b *Broker) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (
 	request = known(request)
 	slices.Sort(request.LiteTopics)
 	request.LiteTopics = slices.Compact(request.LiteTopics)
-	return syncLiteCall.call(ctx, b.shardOf(request.Topic), request)
+	return syncLiteCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 func checkSync(request *apipb.SyncLiteRequest) error {
@@ -57,9 +57,9 @@ func (b *Broker) ListLiteTopics(ctx context.Context, request *apipb.LiteTopicsRe
 	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	} else if request.Match != "" {
-		return searchLiteTopicsCall.call(ctx, b.shardOf(request.Topic), request)
+		return searchLiteTopicsCall.call(ctx, b.router.shardOf(request.Topic), request)
 	}
-	return listLiteTopicsCall.call(ctx, b.shardOf(request.Topic), request)
+	return listLiteTopicsCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // DeleteLiteTopic drops a lite topic's messages and offsets.
@@ -67,5 +67,5 @@ func (b *Broker) DeleteLiteTopic(ctx context.Context, name *apipb.LiteTopicName)
 	if err := cmp.Or(limits.CheckTopic(name.Topic), limits.CheckLiteTopic(name.Name)); err != nil {
 		return nil, err
 	}
-	return deleteLiteTopicCall.call(ctx, b.shardOf(name.Topic), known(name))
+	return deleteLiteTopicCall.call(ctx, b.router.shardOf(name.Topic), known(name))
 }

@@ -83,12 +83,14 @@ Leader trigger-schedule TriggerSchedule TriggerRequest TriggerResponse
 Leader unanswered NoteUnanswered UnansweredSends Empty
 Leader update-schedule UpdateSchedule ScheduleRequest Schedule MEMORY_PAGE
 Leader users ListUsers Page UserList MEMORY_PAGE linearizable
+Leader locate Locate Use Location
 Leader users-index UsersIndex Empty Result
 Leader verify VerifyCluster Empty VerifyResponse
 Node arrival Arrival Name Join
 Node ask-consumer AskConsumer ReportRequest ClientReport
 Node attendance ReportAttendance Empty Attendance
 Node consumers ListConsumers Name ConnectedConsumers
+Node await-leader AwaitLeader LeaderHint LeaderHint
 Node history History HistoryRequest HistoryResponse
 Node move-consumers MoveConsumers Reposition Names
 Node notify Notify Notice NoticeOutcome

@@ -22,6 +22,7 @@ var (
 // nodeService implements the Node service: what a leader asks this node about its clients.
 type nodeService struct {
 	nodeHistory
+	leaderHints
 	streams   Streams
 	producers ClassicProducers
 	consumers ClassicConsumers
@@ -37,7 +38,7 @@ func (s *nodeService) Arrival(_ context.Context, client *apipb.Name) (*statepb.J
 
 // nodeClient implements leader.Nodes.
 type nodeClient struct {
-	selfID    string
+	selfID    func() string
 	local     forwardpb.NodeServer
 	forwarder Forwarder
 }
@@ -60,7 +61,7 @@ func callNode[Request, Response message](
 ) (none Response) {
 	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
 	defer cancel()
-	if node.Id == c.selfID {
+	if node.Id == c.selfID() {
 		response, _ := rpc.run(c.local, ctx, request) // nodeService returns no errors.
 		return response
 	}

@@ -20,13 +20,12 @@ var (
 
 // overviewCalls serves the overview, sorted lists and history.
 type overviewCalls struct {
-	meta  *dispatcher
-	nodes *nodeClient
+	router *router
 }
 
 // Overview says what needs attention.
 func (c overviewCalls) Overview(ctx context.Context, request *apipb.OverviewRequest) (*apipb.OverviewResponse, error) {
-	return overviewCall.call(ctx, c.meta, request)
+	return overviewCall.onMeta(ctx, c.router, request)
 }
 
 // RankTopics returns a page of a sorted list of topics.
@@ -34,7 +33,7 @@ func (c overviewCalls) RankTopics(ctx context.Context, request *apipb.RankReques
 	if err := limits.CheckMatch(request.Match); err != nil {
 		return nil, err
 	}
-	return rankTopicsCall.call(ctx, c.meta, request)
+	return rankTopicsCall.onMeta(ctx, c.router, request)
 }
 
 // RankGroups returns a page of a sorted list of groups.
@@ -42,7 +41,7 @@ func (c overviewCalls) RankGroups(ctx context.Context, request *apipb.RankReques
 	if err := limits.CheckMatch(request.Match); err != nil {
 		return nil, err
 	}
-	return rankGroupsCall.call(ctx, c.meta, request)
+	return rankGroupsCall.onMeta(ctx, c.router, request)
 }
 
 // History answers from this node's memory, and asks the other nodes about any gap. It needs no leader.
@@ -50,7 +49,7 @@ func (c overviewCalls) History(ctx context.Context, request *apipb.HistoryReques
 	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckGroup, request.Group)); err != nil {
 		return nil, err
 	}
-	history, err := c.meta.board.History(request)
+	history, err := c.router.meta().hosted.Load().board.History(request)
 	if err != nil || !stats.HasGaps(history) {
 		return history, err
 	}
@@ -58,12 +57,12 @@ func (c overviewCalls) History(ctx context.Context, request *apipb.HistoryReques
 	defer cancel()
 	var mu sync.Mutex
 	var asking sync.WaitGroup
-	for _, member := range c.meta.fsm.Members() {
-		if member.Id == c.meta.selfID {
+	for _, member := range c.router.catalog().Members() {
+		if member.Id == c.router.nodes.selfID() {
 			continue
 		}
 		asking.Go(func() {
-			other := callNode(ctx, c.nodes, historyStub, member, request)
+			other := callNode(ctx, c.router.nodes, historyStub, member, request)
 			mu.Lock()
 			defer mu.Unlock()
 			if stats.FillGaps(history, other); !stats.HasGaps(history) {
@@ -76,8 +75,8 @@ func (c overviewCalls) History(ctx context.Context, request *apipb.HistoryReques
 }
 
 // nodeHistory is the Node service's part of History.
-type nodeHistory struct{ board *stats.Board }
+type nodeHistory struct{ router *router }
 
 func (n nodeHistory) History(_ context.Context, request *apipb.HistoryRequest) (*apipb.HistoryResponse, error) {
-	return n.board.History(request)
+	return n.router.meta().hosted.Load().board.History(request)
 }

@@ -25,13 +25,13 @@ func (b *Broker) Presence(ctx context.Context, presence *apipb.Presence) (*apipb
 		return nil, err
 	}
 	if presence.Starting {
-		if membership, _ := b.meta.fsm.Plan().Membership(presence.Group, presence.ClientId, presence.User); !membership.Joined {
-			return &apipb.Empty{}, awaitMembership(ctx, b.meta, presence)
+		if membership, _ := b.router.catalog().Plan().Membership(presence.Group, presence.ClientId, presence.User); !membership.Joined {
+			return &apipb.Empty{}, awaitMembership(ctx, b.router.meta(), presence)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	_, _ = presenceCall.call(ctx, b.meta, presence)
+	_, _ = presenceCall.onMeta(ctx, b.router, presence)
 	return &apipb.Empty{}, nil
 }
 
@@ -43,13 +43,13 @@ func (b *Broker) Heartbeat(ctx context.Context, request *apipb.HeartbeatRequest)
 	}
 	if err == nil && len(request.Handles) > 0 {
 		if err = limits.CheckBatch("handles", len(request.Handles)); err == nil {
-			_, err = renewCall.call(ctx, b.shardOf(request.Topic), &apipb.AckRequest{Topic: request.Topic, Group: request.Group, Handles: request.Handles})
+			_, err = renewCall.call(ctx, b.router.shardOf(request.Topic), &apipb.AckRequest{Topic: request.Topic, Group: request.Group, Handles: request.Handles})
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return presenceCall.call(ctx, b.meta, &apipb.Presence{Group: request.Group, ClientId: request.ClientId, User: request.User, Leaving: request.Leaving})
+	return presenceCall.onMeta(ctx, b.router, &apipb.Presence{Group: request.Group, ClientId: request.ClientId, User: request.User, Leaving: request.Leaving})
 }
 
 // awaitMembership retries through an election, because a starting client would miss what is
@@ -75,6 +75,6 @@ func (b *Broker) LeaveGroup(ctx context.Context, request *apipb.LeaveRequest) (*
 	if err := cmp.Or(limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId)); err != nil {
 		return nil, err
 	}
-	membership, _ := b.meta.fsm.Plan().Membership(request.Group, request.ClientId, "")
-	return callRemoval(ctx, b.meta, leaveGroupCall, request, membership.Joined)
+	membership, _ := b.router.catalog().Plan().Membership(request.Group, request.ClientId, "")
+	return callRemoval(ctx, b.router.meta(), leaveGroupCall, request, membership.Joined)
 }

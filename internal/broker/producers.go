@@ -33,14 +33,14 @@ func (b *Broker) PushReply(ctx context.Context, reply *forwardpb.Reply) error {
 	if outcome, _ := b.node.PushReply(ctx, reply); outcome.Sent {
 		return nil
 	}
-	done, err := b.meta.memory.Forwarding(ctx, reply.SizeVT())
+	done, err := b.router.memory.Forwarding(ctx, reply.SizeVT())
 	if err != nil {
 		return err
 	}
 	defer done()
-	nodes := &nodeClient{selfID: b.meta.selfID, local: b.node, forwarder: b.meta.forwarder}
-	for _, node := range b.meta.fsm.Members() {
-		if node.Id != nodes.selfID && callNode(ctx, nodes, replyStub, node, reply).GetSent() {
+	nodes := b.router.nodes
+	for _, node := range b.router.catalog().Members() {
+		if node.Id != nodes.selfID() && callNode(ctx, nodes, replyStub, node, reply).GetSent() {
 			return nil
 		}
 	}

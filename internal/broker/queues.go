@@ -24,7 +24,7 @@ var (
 
 // queueCalls serves the classic consumers, which read a topic as queues.
 type queueCalls struct {
-	shards func(topic string) *dispatcher
+	router *router
 	// stopping ends as the node begins to stop.
 	stopping context.Context
 }
@@ -58,7 +58,7 @@ func (c queueCalls) Pull(ctx context.Context, request *forwardpb.PullRequest) (*
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.stopping, cancel)()
-	response, err := pullUntil(ctx, c.shards(request.Queue.Topic), request, end)
+	response, err := pullUntil(ctx, c.router.shardOf(request.Queue.Topic), request, end)
 	if c.stopping.Err() != nil && len(response.GetDeliveries()) == 0 {
 		return nil, errStopping
 	}
@@ -68,17 +68,18 @@ func (c queueCalls) Pull(ctx context.Context, request *forwardpb.PullRequest) (*
 // pullUntil has the leader serve a pull. A follower reads a backlog from its own commit log, which spares
 // the leader the bodies. If it cannot, it pulls again, and gets the same messages from the leader's.
 func pullUntil(ctx context.Context, shard *dispatcher, request *forwardpb.PullRequest, end time.Time) (*forwardpb.PullResponse, error) {
-	for ownLog := true; ; ownLog = false {
+	hosted := shard.hosted.Load()
+	for ownLog := hosted != nil; ; ownLog = false {
 		response, err := pullCall.callWith(ctx, shard, request, func(to *route) {
 			if request.WaitMs, request.LogEnd = max(0, time.Until(end).Milliseconds()), 0; ownLog && to.local == nil {
-				request.LogEnd = shard.fsm.Query().LogEnd()
+				request.LogEnd = hosted.FSM().Query().LogEnd()
 			}
 		})
 		positions := response.GetPositions()
 		if err != nil || positions == nil {
 			return response, err
 		}
-		batch := shard.fsm.Query().Batch(0, positions.Leased)
+		batch := hosted.FSM().Query().Batch(0, positions.Leased)
 		if call := memory.CallOf(ctx); call != nil {
 			if err := call.Reserve(ctx, batch.Bytes(), deadline.Before(ctx, deadline.PollMargin)); err != nil {
 				return nil, err
@@ -95,7 +96,7 @@ func (c queueCalls) Commit(ctx context.Context, request *forwardpb.CommitRequest
 	if err := checkQueue(request.Queue); err != nil {
 		return nil, err
 	}
-	return commitCall.call(ctx, c.shards(request.Queue.Topic), request)
+	return commitCall.call(ctx, c.router.shardOf(request.Queue.Topic), request)
 }
 
 // Position says where a consumer starts in a queue.
@@ -103,7 +104,7 @@ func (c queueCalls) Position(ctx context.Context, queue *forwardpb.Queue) (*forw
 	if err := checkQueue(queue); err != nil {
 		return nil, err
 	}
-	return queuePositionCall.call(ctx, c.shards(queue.Topic), queue)
+	return queuePositionCall.call(ctx, c.router.shardOf(queue.Topic), queue)
 }
 
 // SendBack fails a delivery. The message comes again through the retry queue or a poll, or is dead-lettered.
@@ -113,7 +114,7 @@ func (c queueCalls) SendBack(ctx context.Context, request *forwardpb.SendBackReq
 	if err != nil {
 		return nil, err
 	}
-	return sendBackCall.call(ctx, c.shards(request.Topic), request)
+	return sendBackCall.call(ctx, c.router.shardOf(request.Topic), request)
 }
 
 // Queues describes a topic's queues, with a group's position in each if one is named.
@@ -125,7 +126,7 @@ func (c queueCalls) Queues(ctx context.Context, request *forwardpb.QueuesRequest
 	if err != nil {
 		return nil, err
 	}
-	return describeQueuesCall.call(ctx, c.shards(request.Topic), request)
+	return describeQueuesCall.call(ctx, c.router.shardOf(request.Topic), request)
 }
 
 // ReadMessages reads messages by their offsets in a topic, and changes no group's progress.
@@ -133,5 +134,5 @@ func (c queueCalls) ReadMessages(ctx context.Context, request *forwardpb.ReadReq
 	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckBatch("offsets", len(request.TopicOffsets))); err != nil {
 		return nil, err
 	}
-	return readMessagesCall.call(ctx, c.shards(request.Topic), request)
+	return readMessagesCall.call(ctx, c.router.shardOf(request.Topic), request)
 }

@@ -27,7 +27,7 @@ func (b *Broker) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*a
 	if request.Push {
 		request.InvisibleMs = pushLease.Milliseconds()
 	}
-	shard := b.shardOf(request.Topic)
+	shard := b.router.shardOf(request.Topic)
 	err := checkReceive(request)
 	if err == nil {
 		// An older leader would propose the filter unparsed, and only the newer replicas would serve the poll.
@@ -58,7 +58,7 @@ func (b *Broker) EndPolls() { b.endPolls() }
 
 // ClockStepped passes a step of the wall clock on to the leaders on this node.
 func (b *Broker) ClockStepped() {
-	for _, d := range b.dispatchers {
+	for _, d := range b.router.known() {
 		if local := d.route.Load().local; local != nil {
 			local.ClockStepped()
 		}
@@ -96,7 +96,7 @@ func pollUntil(ctx, polling context.Context, shard *dispatcher, request *apipb.R
 func (b *Broker) Tie(ctx context.Context, request *apipb.ReceiveRequest) error {
 	_, err := filter.Of(request)
 	if err = cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId), err); err == nil {
-		_, err = tieCall.call(ctx, b.shardOf(request.Topic), request)
+		_, err = tieCall.call(ctx, b.router.shardOf(request.Topic), request)
 	}
 	return err
 }

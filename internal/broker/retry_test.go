@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -29,8 +28,7 @@ func TestARefusalDoesNotHideAnEarlierTryThatMayLand(t *testing.T) {
 		{scriptedLeader{apipb.Code_OUTCOME_UNKNOWN, apipb.Code_DISK_FULL}, apipb.Code_OUTCOME_UNKNOWN},
 		{scriptedLeader{apipb.Code_OUTCOME_UNKNOWN, apipb.Code_OVERLOADED, apipb.Code_DISK_FULL}, apipb.Code_OUTCOME_UNKNOWN},
 	} {
-		d := &dispatcher{memory: memory.New(memory.Config{}), forwarder: &test.answers, ctx: t.Context()}
-		d.route.Store(&route{known: true, leaderID: "other", replaced: t.Context()})
+		d := routerTo(t.Context(), &test.answers, nil).meta()
 		if _, err := sendCall.call(t.Context(), d, &apipb.SendRequest{}); fault.CodeOf(err) != test.want {
 			t.Errorf("got %v, want %v", err, test.want)
 		}

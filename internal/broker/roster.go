@@ -30,7 +30,7 @@ var (
 
 // rosterCalls serves classic consumers' membership and locks.
 type rosterCalls struct {
-	meta *dispatcher
+	router *router
 	// granted is the log index of the latest lock that this node has passed on.
 	granted *atomic.Uint64
 }
@@ -44,13 +44,13 @@ func (c rosterCalls) JoinRoster(ctx context.Context, join *statepb.JoinRoster) e
 	if err := checkJoin(join); err != nil {
 		return err
 	}
-	if changes, err := c.meta.fsm.Plan().JoinChanges(join); changes || err != nil {
-		_, err = joinRosterCall.call(ctx, c.meta, join)
+	if changes, err := c.router.catalog().Plan().JoinChanges(join); changes || err != nil {
+		_, err = joinRosterCall.onMeta(ctx, c.router, join)
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	if _, err := joinRosterCall.call(ctx, c.meta, join); !fault.Transient(err) && fault.CodeOf(err) != apipb.Code_OVERLOADED {
+	if _, err := joinRosterCall.onMeta(ctx, c.router, join); !fault.Transient(err) && fault.CodeOf(err) != apipb.Code_OVERLOADED {
 		return err
 	}
 	return nil
@@ -87,7 +87,7 @@ func checkMember(group, clientID string) error {
 func (c rosterCalls) LeaveRoster(ctx context.Context, gone *statepb.LeaveRoster_Member) error {
 	err := checkMember(gone.Group, gone.ClientId)
 	if err == nil {
-		_, err = leaveRosterCall.call(ctx, c.meta, gone)
+		_, err = leaveRosterCall.onMeta(ctx, c.router, gone)
 	}
 	return err
 }
@@ -97,7 +97,7 @@ func (c rosterCalls) Peers(ctx context.Context, request *forwardpb.PeersRequest)
 	if err := limits.CheckGroup(request.Group); err != nil {
 		return nil, err
 	}
-	return listPeersCall.call(ctx, c.meta, request)
+	return listPeersCall.onMeta(ctx, c.router, request)
 }
 
 // LockQueues returns the queues that it has locked or renewed, unless the command unlocks.
@@ -114,9 +114,9 @@ func (c rosterCalls) LockQueues(ctx context.Context, command *statepb.LockQueues
 	}
 	if command.Unlock {
 		// If this node is cut off, the call may reach the leader after its client has locked the queue again.
-		command.Through = new(max(c.granted.Load(), c.meta.fsm.Applied()))
+		command.Through = new(max(c.granted.Load(), c.router.catalog().Applied()))
 	}
-	result, err := lockQueuesCall.call(ctx, c.meta, command)
+	result, err := lockQueuesCall.onMeta(ctx, c.router, command)
 	for known := c.granted.Load(); known < result.GetIndex() && !c.granted.CompareAndSwap(known, result.GetIndex()); {
 		known = c.granted.Load()
 	}
@@ -128,6 +128,6 @@ func (c rosterCalls) Consumers(ctx context.Context, group *apipb.Name) (*apipb.C
 	if err := limits.CheckGroup(group.Name); err != nil {
 		return nil, err
 	}
-	described, err := describeGroupCall.call(ctx, c.meta, group)
+	described, err := describeGroupCall.onMeta(ctx, c.router, group)
 	return cmp.Or(described.GetClassic(), &apipb.ClassicRoster{}), err
 }

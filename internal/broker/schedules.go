@@ -25,7 +25,7 @@ func (b *Broker) CreateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 	if err := checkScheduleRequest(request); err != nil {
 		return nil, err
 	}
-	return createScheduleCall.call(ctx, b.meta, request)
+	return createScheduleCall.onMeta(ctx, b.router, request)
 }
 
 // UpdateSchedule changes the fields that are set.
@@ -33,7 +33,7 @@ func (b *Broker) UpdateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 	if err := checkScheduleRequest(request); err != nil {
 		return nil, err
 	}
-	return updateScheduleCall.call(ctx, b.meta, request)
+	return updateScheduleCall.onMeta(ctx, b.router, request)
 }
 
 // checkScheduleRequest keeps from the leader what is too large to be right.
@@ -57,7 +57,7 @@ func (b *Broker) DeleteSchedule(ctx context.Context, name *apipb.ScheduleName) (
 	if err := limits.CheckScheduleName(name.Name); err != nil {
 		return nil, err
 	}
-	return deleteScheduleCall.call(ctx, b.meta, name)
+	return deleteScheduleCall.onMeta(ctx, b.router, name)
 }
 
 // TriggerSchedule sends a schedule's message now.
@@ -65,7 +65,7 @@ func (b *Broker) TriggerSchedule(ctx context.Context, request *apipb.TriggerRequ
 	if err := cmp.Or(limits.CheckScheduleName(request.Name), unlessEmpty(limits.CheckMessageID, request.MessageId)); err != nil {
 		return nil, err
 	}
-	return triggerScheduleCall.call(ctx, b.meta, request)
+	return triggerScheduleCall.onMeta(ctx, b.router, request)
 }
 
 // DescribeSchedule returns a schedule with its next ticks.
@@ -73,7 +73,7 @@ func (b *Broker) DescribeSchedule(ctx context.Context, name *apipb.ScheduleName)
 	if err := limits.CheckScheduleName(name.Name); err != nil {
 		return nil, err
 	}
-	return describeScheduleCall.call(ctx, b.meta, name)
+	return describeScheduleCall.onMeta(ctx, b.router, name)
 }
 
 // ListSchedules returns a page of schedules.
@@ -84,7 +84,7 @@ func (b *Broker) ListSchedules(ctx context.Context, request *apipb.SchedulesRequ
 	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckSchedulePrefix, request.Prefix), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	}
-	list, err := listSchedulesCall.call(ctx, b.meta, request)
+	list, err := listSchedulesCall.onMeta(ctx, b.router, request)
 	if fault.CodeOf(err) == apipb.Code_UNSUPPORTED { // The leader is from before schedules, so there are none.
 		return &apipb.ScheduleList{}, nil
 	}

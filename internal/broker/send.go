@@ -19,7 +19,7 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if err := limits.CheckSend(request); err != nil {
 		return nil, err
 	}
-	shard := b.shardOf(request.Topic)
+	shard := b.router.shardOf(request.Topic)
 	err := shard.checkBelowLevel3(ctx, func(level uint32) error {
 		fitted, err := fitLevel2(request)
 		if err = cmp.Or(limits.CheckSendLevel(request, level), err); err == nil {
@@ -35,7 +35,7 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 
 // SendClassic is Send for messages that have each passed limits.CheckSend, with send ids.
 func (b *Broker) SendClassic(ctx context.Context, request *apipb.SendRequest) (*apipb.SendResponse, error) {
-	shard := b.shardOf(request.Topic)
+	shard := b.router.shardOf(request.Topic)
 	if err := shard.checkBelowLevel3(ctx, func(level uint32) error { return limits.CheckSendLevel(request, level) }); err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ func (b *Broker) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckBatch("handles", len(request.Handles))); err != nil {
 		return nil, err
 	}
-	return cancelTimersCall.call(ctx, b.shardOf(request.Topic), request)
+	return cancelTimersCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // RescheduleTimer gives a pending timer, or all with a key, a new due time.
@@ -36,7 +36,7 @@ func (b *Broker) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 	if err := limits.CheckTopic(request.Topic); err != nil {
 		return nil, err
 	}
-	shard := b.shardOf(request.Topic)
+	shard := b.router.shardOf(request.Topic)
 	// An older leader would call the handle forged.
 	if strings.HasPrefix(request.Handle, leader.KeyPrefix) {
 		if err := shard.checkBelowLevel3(ctx, func(level uint32) error { return limits.NeedsLevel3("a reschedule by key", level) }); err != nil {
@@ -55,7 +55,7 @@ func (b *Broker) ListTimers(ctx context.Context, request *apipb.TimersRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return listTimersCall.call(ctx, b.shardOf(request.Topic), request)
+	return listTimersCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // CountTimers counts a topic's pending timers by due time.
@@ -63,7 +63,7 @@ func (b *Broker) CountTimers(ctx context.Context, request *apipb.CountTimersRequ
 	if err := limits.CheckTimerCount(request); err != nil {
 		return nil, err
 	}
-	return countTimersCall.call(ctx, b.shardOf(request.Topic), request)
+	return countTimersCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // PauseTimers holds or resumes a topic's firing.

@@ -21,7 +21,7 @@ func (b *Broker) EndTransaction(ctx context.Context, request *apipb.EndTransacti
 	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckMessageID, request.MessageId)); err != nil {
 		return nil, err
 	}
-	return endTransactionCall.call(ctx, b.shardOf(request.Topic), request)
+	return endTransactionCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // ListTransactions returns a page of the undecided transactions.
@@ -30,9 +30,9 @@ func (b *Broker) ListTransactions(ctx context.Context, request *apipb.Transactio
 	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	} else if request.Match != "" {
-		return searchTransactionsCall.call(ctx, b.shardOf(request.Topic), request)
+		return searchTransactionsCall.call(ctx, b.router.shardOf(request.Topic), request)
 	}
-	return listTransactionsCall.call(ctx, b.shardOf(request.Topic), request)
+	return listTransactionsCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 func unlessEmpty(check func(string) error, text string) error {

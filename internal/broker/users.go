@@ -20,7 +20,7 @@ var (
 )
 
 // userAdmin is the calls that manage users.
-type userAdmin struct{ meta *dispatcher }
+type userAdmin struct{ router *router }
 
 // CreateUser makes a user.
 func (u *userAdmin) CreateUser(ctx context.Context, request *apipb.CreateUserRequest) (*apipb.User, error) {
@@ -55,7 +55,7 @@ func (u *userAdmin) DeleteUser(ctx context.Context, name *apipb.Name) (*apipb.Em
 
 // ListUsers returns a page of users, without their secrets.
 func (u *userAdmin) ListUsers(ctx context.Context, page *apipb.Page) (*apipb.UserList, error) {
-	return listUsersCall.call(ctx, u.meta, page)
+	return listUsersCall.onMeta(ctx, u.router, page)
 }
 
 // changeUser returns once no node can still admit calls by the old record.
@@ -67,7 +67,7 @@ func (u *userAdmin) changeUser(ctx context.Context, change *statepb.ChangeUser, 
 	if change.GetGrant().GetGrant().GetRight() == apipb.Right_RIGHT_MONITOR {
 		method = changeMonitorCall
 	}
-	result, err := method.call(ctx, u.meta, known(change))
+	result, err := method.onMeta(ctx, u.router, known(change))
 	if err != nil {
 		return nil, err
 	}

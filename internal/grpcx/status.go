@@ -62,7 +62,7 @@ func grpcCode(code apipb.Code) codes.Code {
 		return codes.FailedPrecondition
 	case apipb.Code_LIMIT_REACHED, apipb.Code_LITE_QUOTA_EXCEEDED, apipb.Code_LITE_TOPIC_QUOTA_EXCEEDED, apipb.Code_OVERLOADED, apipb.Code_DISK_FULL:
 		return codes.ResourceExhausted
-	case apipb.Code_NOT_LEADER, apipb.Code_OUTCOME_UNKNOWN, apipb.Code_UNAVAILABLE:
+	case apipb.Code_NOT_LEADER, apipb.Code_OUTCOME_UNKNOWN, apipb.Code_UNAVAILABLE, apipb.Code_STALE_ROUTE:
 		return codes.Unavailable
 	case apipb.Code_UNAUTHENTICATED:
 		return codes.Unauthenticated

@@ -51,10 +51,11 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	streams, conns := rocketmq.NewStreams(), &serve.Registry{}
 	presence, seen := members.NewPresence(time.Now), clienttable.New(time.Now)
 	calls := broker.New(broker.Config{
-		Host: replica, Router: broker.SingleShard{Only: replica.Shard}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
+		Root: replica, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
 		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"), Consumers: presence, Conflicts: n.metrics.ClassicConflicts,
 		Clients: mqadmin.Clients{Conns: conns}, Seen: seen, LockClock: n.config.LockClock,
 	})
+	calls.Attach(replica)
 	guard := n.newGuard(replica, calls.Directory())
 	classic := remoting.New(remoting.Config{Presence: presence, Address: n.config.ClassicAddress, Env: serve.Env{
 		Broker: calls, Host: replica, Level: replica.FSM().ClusterLevel, Guard: guard, Conns: conns, Clients: seen,

@@ -58,7 +58,7 @@ func statusOf(code apipb.Code) int {
 		return http.StatusTooManyRequests
 	case apipb.Code_INTERNAL, apipb.Code_DAMAGED:
 		return http.StatusInternalServerError
-	case apipb.Code_NOT_LEADER, apipb.Code_OUTCOME_UNKNOWN, apipb.Code_UNAVAILABLE:
+	case apipb.Code_NOT_LEADER, apipb.Code_OUTCOME_UNKNOWN, apipb.Code_UNAVAILABLE, apipb.Code_STALE_ROUTE:
 		return http.StatusServiceUnavailable
 	case apipb.Code_DISK_FULL:
 		return http.StatusInsufficientStorage

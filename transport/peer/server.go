@@ -45,6 +45,9 @@ func (s *server) admit(request routed) (rpc.Peer, error) {
 	_, announcing := request.(*peerpb.AnnounceRequest)
 	_, surveying := request.(*peerpb.SurveyRequest)
 	_, entering := request.(*peerpb.AdmitRequest)
+	// A shard's leader is known by its address, and any other node refuses to lead.
+	_, forwarded := request.(*peerpb.ForwardRequest)
+	_, batched := request.(*peerpb.CallBatch)
 	node := s.node.Load()
 	if node == nil {
 		return nil, ErrStarting
@@ -55,7 +58,7 @@ func (s *server) admit(request routed) (rpc.Peer, error) {
 	}
 	reason, level := "", hclog.Warn
 	switch {
-	case route == nil || route.NodeId != self.NodeId && !rejoining && !announcing && (!probing || route.NodeId != ""):
+	case route == nil || route.NodeId != self.NodeId && !rejoining && !announcing && (!probing && !forwarded && !batched || route.NodeId != ""):
 		reason = fmt.Sprintf("the call is for node %s, but this is node %s", fault.Quote(route.GetNodeId()), self.NodeId)
 	case route.Shard != self.Shard:
 		reason = fmt.Sprintf("the call is for shard %d, but this node has only shard %d", route.Shard, self.Shard)

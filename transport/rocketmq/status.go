@@ -55,6 +55,7 @@ var statusCodes = map[apipb.Code]rmqpb.Code{
 	apipb.Code_LITE_TOPIC_QUOTA_EXCEEDED: rmqpb.Code_LITE_TOPIC_QUOTA_EXCEEDED,
 	apipb.Code_OVERLOADED:                rmqpb.Code_TOO_MANY_REQUESTS,
 	apipb.Code_NOT_LEADER:                rmqpb.Code_HA_NOT_AVAILABLE,
+	apipb.Code_STALE_ROUTE:               rmqpb.Code_HA_NOT_AVAILABLE,
 	apipb.Code_UNAVAILABLE:               rmqpb.Code_HA_NOT_AVAILABLE,
 	apipb.Code_OUTCOME_UNKNOWN:           rmqpb.Code_MASTER_PERSISTENCE_TIMEOUT,
 	apipb.Code_UNSUPPORTED:               rmqpb.Code_UNSUPPORTED,

@@ -59,13 +59,16 @@ type Nodes interface {
 
 // Config is what New needs.
 type Config struct {
-	Host   Host
-	Shard  Shard
-	Term   uint64
-	Nodes  Nodes
-	Board  *stats.Board
-	Memory *memory.Budget
-	Logger hclog.Logger
+	Host  Host
+	Shard Shard
+	Term  uint64
+	// Catalog returns this node's replica of the members, users, settings, topics and groups. That is the
+	// shard's own until the split, which nil stands for.
+	Catalog func() *fsm.FSM
+	Nodes   Nodes
+	Board   *stats.Board
+	Memory  *memory.Budget
+	Logger  hclog.Logger
 	// Conflicts, if set, counts by kind the groups whose classic consumers are in conflict.
 	Conflicts *prometheus.GaugeVec
 	// LockClock, if set, replaces time.Now for the ages of queue locks. It must be monotonic.
@@ -105,9 +108,12 @@ var _ forwardpb.LeaderServer = (*Leader)(nil)
 func New(ctx context.Context, config Config) *Leader {
 	active, stop := context.WithCancel(ctx)
 	foreground := newForeground(config.Shard)
+	if config.Catalog == nil {
+		config.Catalog = config.Shard.FSM
+	}
 	t := &term{
 		number: config.Term, startedMs: config.Shard.Now(), active: active, clockSteps: &clockSteps{},
-		shard: foreground, fsm: config.Shard.FSM(), nodes: config.Nodes, logger: config.Logger,
+		shard: foreground, fsm: config.Shard.FSM(), catalog: config.Catalog, nodes: config.Nodes, logger: config.Logger,
 	}
 	sessions, queues, ready := newSessions(), newWaitQueues(), make(chan struct{})
 	members := &groupMembers{term: t, sessions: sessions}
@@ -152,6 +158,9 @@ func (l *Leader) Stop() { l.stop() }
 
 // Term is the Raft term that this leader serves.
 func (l *Leader) Term() uint64 { return l.number }
+
+// IsSplit reports whether the group is one of several, so that calls must be routed by the catalog.
+func (l *Leader) IsSplit() bool { return l.fsm.Sharding() != nil }
 
 // Wake wakes the polls that applied changes may have given something to lease.
 func (l *Leader) Wake(changes []fsm.Change) { l.queues.wake(changes) }

@@ -141,7 +141,7 @@ func (n *rosterNotifier) reposition(ctx context.Context, reset *apipb.ResetReque
 
 // sendOnce tries one node after another, since a client pauses for 10 s at each copy.
 func (n *rosterNotifier) sendOnce(ctx context.Context, notice *forwardpb.Reposition) {
-	for _, node := range n.fsm.Members() {
+	for _, node := range n.catalog().Members() {
 		if len(notice.ClientIds) > 0 {
 			told := n.nodes.Reposition(ctx, node, notice).GetNames()
 			notice.ClientIds = slices.DeleteFunc(notice.ClientIds, func(id string) bool { return slices.Contains(told, id) })

@@ -28,10 +28,11 @@ type term struct {
 	// clockSteps interrupts every sleep.
 	clockSteps *clockSteps
 
-	shard  Shard
-	fsm    *fsm.FSM
-	nodes  Nodes
-	logger hclog.Logger
+	shard   Shard
+	fsm     *fsm.FSM
+	catalog func() *fsm.FSM
+	nodes   Nodes
+	logger  hclog.Logger
 }
 
 // proposeOwn proposes a command that the leader decided by itself, which has no effect in
@@ -83,7 +84,7 @@ func (t *term) signer(topic, group string) handle.Signer {
 // onEveryNode calls each member concurrently, and waits for them all.
 func (t *term) onEveryNode(call func(node *apipb.Member)) {
 	var calls sync.WaitGroup
-	for _, node := range t.fsm.Members() {
+	for _, node := range t.catalog().Members() {
 		calls.Go(func() { call(node) })
 	}
 	calls.Wait()

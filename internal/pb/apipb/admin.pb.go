@@ -843,9 +843,13 @@ func (x *VerifyResponse) GetReplicas() []*ReplicaHash {
 }
 
 type TopicRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Config        *TopicConfig           `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Config *TopicConfig           `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	// For a new topic, at most one of these: over how many shards it is spread, or which one holds it.
+	// With neither it goes to the shard with the most room.
+	Shards        uint32  `protobuf:"varint,3,opt,name=shards,proto3" json:"shards,omitempty"`
+	Shard         *uint32 `protobuf:"varint,4,opt,name=shard,proto3,oneof" json:"shard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -894,6 +898,20 @@ func (x *TopicRequest) GetConfig() *TopicConfig {
 	return nil
 }
 
+func (x *TopicRequest) GetShards() uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return 0
+}
+
+func (x *TopicRequest) GetShard() uint32 {
+	if x != nil && x.Shard != nil {
+		return *x.Shard
+	}
+	return 0
+}
+
 type Topic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -921,7 +939,9 @@ type Topic struct {
 	// From DescribeTopic and ListTopics only: how many of those offsets have no message any more.
 	Gaps uint64 `protobuf:"varint,14,opt,name=gaps,proto3" json:"gaps,omitempty"`
 	// How many schedules send to it.
-	Schedules     uint64 `protobuf:"varint,15,opt,name=schedules,proto3" json:"schedules,omitempty"`
+	Schedules uint64 `protobuf:"varint,15,opt,name=schedules,proto3" json:"schedules,omitempty"`
+	// The shards that hold it. Empty until the cluster has been split.
+	Shards        []uint32 `protobuf:"varint,16,rep,packed,name=shards,proto3" json:"shards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1066,6 +1086,13 @@ func (x *Topic) GetSchedules() uint64 {
 		return x.Schedules
 	}
 	return 0
+}
+
+func (x *Topic) GetShards() []uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
 }
 
 type TopicList struct {
@@ -2334,7 +2361,9 @@ type Receipt struct {
 	// For a message that named a queue, if it is visible and its topic's queues are listed.
 	Placement *Placement `protobuf:"bytes,7,opt,name=placement,proto3" json:"placement,omitempty"`
 	// For a message that replaces: how many timers it cancelled.
-	Replaced      *uint64 `protobuf:"varint,8,opt,name=replaced,proto3,oneof" json:"replaced,omitempty"`
+	Replaced *uint64 `protobuf:"varint,8,opt,name=replaced,proto3,oneof" json:"replaced,omitempty"`
+	// As in Delivery.
+	Shard         uint32 `protobuf:"varint,9,opt,name=shard,proto3" json:"shard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2421,6 +2450,13 @@ func (x *Receipt) GetPlacement() *Placement {
 func (x *Receipt) GetReplaced() uint64 {
 	if x != nil && x.Replaced != nil {
 		return *x.Replaced
+	}
+	return 0
+}
+
+func (x *Receipt) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
 	}
 	return 0
 }
@@ -5890,10 +5926,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x0eVerifyResponse\x12\x0e\n" +
 	"\x02ok\x18\x01 \x01(\bR\x02ok\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x121\n" +
-	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\"Q\n" +
+	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\"\x8e\x01\n" +
 	"\fTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xa1\x04\n" +
+	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x16\n" +
+	"\x06shards\x18\x03 \x01(\rR\x06shards\x12\x19\n" +
+	"\x05shard\x18\x04 \x01(\rH\x00R\x05shard\x88\x01\x01B\b\n" +
+	"\x06_shard\"\xb9\x04\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
@@ -5916,7 +5955,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rpartly_hidden\x18\f \x01(\bR\fpartlyHidden\x12(\n" +
 	"\x06holder\x18\r \x01(\v2\x10.ferry.v1.HolderR\x06holder\x12\x12\n" +
 	"\x04gaps\x18\x0e \x01(\x04R\x04gaps\x12\x1c\n" +
-	"\tschedules\x18\x0f \x01(\x04R\tschedules\"a\n" +
+	"\tschedules\x18\x0f \x01(\x04R\tschedules\x12\x16\n" +
+	"\x06shards\x18\x10 \x03(\rR\x06shards\"a\n" +
 	"\tTopicList\x12'\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\x12+\n" +
 	"\aranking\x18\x02 \x01(\v2\x11.ferry.v1.RankingR\aranking\"i\n" +
@@ -6015,7 +6055,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05token\x18\x04 \x01(\x06R\x05token\x12\x14\n" +
 	"\x05after\x18\x05 \x01(\x06R\x05after\x12\x1e\n" +
 	"\bnamed_by\x18\x06 \x01(\rH\x00R\anamedBy\x88\x01\x01B\v\n" +
-	"\t_named_by\"\xb5\x02\n" +
+	"\t_named_by\"\xcb\x02\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x1b\n" +
@@ -6025,7 +6065,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tduplicate\x18\x05 \x01(\bR\tduplicate\x12%\n" +
 	"\x0etransaction_id\x18\x06 \x01(\tR\rtransactionId\x121\n" +
 	"\tplacement\x18\a \x01(\v2\x13.ferry.v1.PlacementR\tplacement\x12\x1f\n" +
-	"\breplaced\x18\b \x01(\x04H\x02R\breplaced\x88\x01\x01B\t\n" +
+	"\breplaced\x18\b \x01(\x04H\x02R\breplaced\x88\x01\x01\x12\x14\n" +
+	"\x05shard\x18\t \x01(\rR\x05shardB\t\n" +
 	"\a_offsetB\t\n" +
 	"\a_due_msB\v\n" +
 	"\t_replaced\"^\n" +
@@ -6794,6 +6835,7 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_overview_proto_init()
 	file_ferry_v1_schedule_proto_init()
 	file_ferry_v1_types_proto_init()
+	file_ferry_v1_admin_proto_msgTypes[8].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[19].OneofWrappers = []any{
 		(*Change_SetSettings)(nil),
 		(*Change_CreateTopic)(nil),

@@ -82,6 +82,8 @@ const (
 	Code_UNAUTHENTICATED Code = 38
 	// The caller has no grant for this.
 	Code_FORBIDDEN Code = 39
+	// Between nodes only: the call was routed by an outdated catalog. Nothing was done.
+	Code_STALE_ROUTE Code = 40
 )
 
 // Enum value maps for Code.
@@ -127,6 +129,7 @@ var (
 		37: "LITE_TOPIC_QUOTA_EXCEEDED",
 		38: "UNAUTHENTICATED",
 		39: "FORBIDDEN",
+		40: "STALE_ROUTE",
 	}
 	Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":          0,
@@ -169,6 +172,7 @@ var (
 		"LITE_TOPIC_QUOTA_EXCEEDED": 37,
 		"UNAUTHENTICATED":           38,
 		"FORBIDDEN":                 39,
+		"STALE_ROUTE":               40,
 	}
 )
 
@@ -879,7 +883,9 @@ type Delivery struct {
 	// Set on dead letters only.
 	Origin *Origin `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
 	// Set for classic clients only.
-	Placement     *Placement `protobuf:"bytes,9,opt,name=placement,proto3" json:"placement,omitempty"`
+	Placement *Placement `protobuf:"bytes,9,opt,name=placement,proto3" json:"placement,omitempty"`
+	// The shard that holds it. Offsets count within a shard.
+	Shard         uint32 `protobuf:"varint,10,opt,name=shard,proto3" json:"shard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -975,6 +981,13 @@ func (x *Delivery) GetPlacement() *Placement {
 		return x.Placement
 	}
 	return nil
+}
+
+func (x *Delivery) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
 }
 
 // Where a message is, as classic clients count.
@@ -1629,7 +1642,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x1a\n" +
 	"\battempts\x18\x03 \x01(\rR\battempts\x12\x1b\n" +
-	"\tclient_id\x18\x04 \x01(\tR\bclientId\"\xb0\x02\n" +
+	"\tclient_id\x18\x04 \x01(\tR\bclientId\"\xc6\x02\n" +
 	"\bDelivery\x12+\n" +
 	"\amessage\x18\x01 \x01(\v2\x11.ferry.v1.MessageR\amessage\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x16\n" +
@@ -1640,7 +1653,9 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x06handle\x18\x06 \x01(\tR\x06handle\x12\x18\n" +
 	"\aattempt\x18\a \x01(\rR\aattempt\x12(\n" +
 	"\x06origin\x18\b \x01(\v2\x10.ferry.v1.OriginR\x06origin\x121\n" +
-	"\tplacement\x18\t \x01(\v2\x13.ferry.v1.PlacementR\tplacement\"g\n" +
+	"\tplacement\x18\t \x01(\v2\x13.ferry.v1.PlacementR\tplacement\x12\x14\n" +
+	"\x05shard\x18\n" +
+	" \x01(\rR\x05shard\"g\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\rR\x05queue\x12!\n" +
 	"\fqueue_offset\x18\x02 \x01(\x04R\vqueueOffset\x12!\n" +
@@ -1724,7 +1739,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x05Grant\x12%\n" +
 	"\x05right\x18\x01 \x01(\x0e2\x0f.ferry.v1.RightR\x05right\x12\x16\n" +
 	"\x06topics\x18\x02 \x01(\tR\x06topics\x12\x16\n" +
-	"\x06groups\x18\x03 \x01(\tR\x06groups*\xb7\x06\n" +
+	"\x06groups\x18\x03 \x01(\tR\x06groups*\xc8\x06\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vBAD_REQUEST\x10\x01\x12\x11\n" +
@@ -1769,7 +1784,8 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x13INVALID_TRANSACTION\x10$\x12\x1d\n" +
 	"\x19LITE_TOPIC_QUOTA_EXCEEDED\x10%\x12\x13\n" +
 	"\x0fUNAUTHENTICATED\x10&\x12\r\n" +
-	"\tFORBIDDEN\x10'*\xad\x01\n" +
+	"\tFORBIDDEN\x10'\x12\x0f\n" +
+	"\vSTALE_ROUTE\x10(*\xad\x01\n" +
 	"\tTopicType\x12\x14\n" +
 	"\x10TOPIC_TYPE_MIXED\x10\x00\x12\x15\n" +
 	"\x11TOPIC_TYPE_NORMAL\x10\x01\x12\x13\n" +

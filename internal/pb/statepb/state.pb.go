@@ -395,7 +395,8 @@ type Root struct {
 	// From feature level 3.
 	SendMarks *SendMarks `protobuf:"bytes,20,opt,name=send_marks,json=sendMarks,proto3" json:"send_marks,omitempty"`
 	// Empty, or the tokens of recent sends, each at its remainder by the length. From feature level 3.
-	SendTokens    []uint64 `protobuf:"fixed64,21,rep,packed,name=send_tokens,json=sendTokens,proto3" json:"send_tokens,omitempty"`
+	SendTokens    []uint64  `protobuf:"fixed64,21,rep,packed,name=send_tokens,json=sendTokens,proto3" json:"send_tokens,omitempty"`
+	Sharding      *Sharding `protobuf:"bytes,40,opt,name=sharding,proto3" json:"sharding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -531,6 +532,13 @@ func (x *Root) GetSendMarks() *SendMarks {
 func (x *Root) GetSendTokens() []uint64 {
 	if x != nil {
 		return x.SendTokens
+	}
+	return nil
+}
+
+func (x *Root) GetSharding() *Sharding {
+	if x != nil {
+		return x.Sharding
 	}
 	return nil
 }
@@ -810,11 +818,15 @@ func (x *User) GetGraceUntilMs() int64 {
 }
 
 type Topic struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Config        *apipb.TopicConfig     `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
-	CreatedMs     int64                  `protobuf:"varint,4,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Config    *apipb.TopicConfig     `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	CreatedMs int64                  `protobuf:"varint,4,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	// The rest is set once the cluster has been split. The shards that hold it, in their fixed order.
+	Shards []uint32 `protobuf:"varint,5,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	// The catalog's revision at its latest change.
+	Revision      uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -877,6 +889,20 @@ func (x *Topic) GetCreatedMs() int64 {
 	return 0
 }
 
+func (x *Topic) GetShards() []uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *Topic) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type Group struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -886,7 +912,9 @@ type Group struct {
 	// From feature level 3: the offset of the next delivery from its retry queue.
 	RetryEnd uint64 `protobuf:"varint,5,opt,name=retry_end,json=retryEnd,proto3" json:"retry_end,omitempty"`
 	// From feature level 3: it has been FIFO since it was created.
-	AlwaysFifo    bool `protobuf:"varint,6,opt,name=always_fifo,json=alwaysFifo,proto3" json:"always_fifo,omitempty"`
+	AlwaysFifo bool `protobuf:"varint,6,opt,name=always_fifo,json=alwaysFifo,proto3" json:"always_fifo,omitempty"`
+	// As in Topic.
+	Revision      uint64 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -961,6 +989,13 @@ func (x *Group) GetAlwaysFifo() bool {
 		return x.AlwaysFifo
 	}
 	return false
+}
+
+func (x *Group) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
 }
 
 // A client of a broadcast group. It has cursors of its own, under its id, as a group does.
@@ -2549,7 +2584,7 @@ var File_ferry_state_v1_state_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x16ferry/v1/history.proto\x1a\x14ferry/v1/types.proto\"\xef\x04\n" +
+	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x1dferry/state/v1/sharding.proto\x1a\x16ferry/v1/history.proto\x1a\x14ferry/v1/types.proto\"\xef\x04\n" +
 	"\x06Record\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
@@ -2590,7 +2625,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"HistoryRow\x12+\n" +
 	"\ahistory\x18\x01 \x01(\v2\x11.ferry.v1.HistoryR\ahistory\x12!\n" +
 	"\fletter_topic\x18\x02 \x01(\x04R\vletterTopic\x12'\n" +
-	"\x0fletter_position\x18\x03 \x01(\x04R\x0eletterPosition\"\xcb\x04\n" +
+	"\x0fletter_position\x18\x03 \x01(\x04R\x0eletterPosition\"\x81\x05\n" +
 	"\x04Root\x12\x19\n" +
 	"\bstamp_ms\x18\x01 \x01(\x03R\astampMs\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x17\n" +
@@ -2612,7 +2647,8 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"send_marks\x18\x14 \x01(\v2\x19.ferry.state.v1.SendMarksR\tsendMarks\x12\x1f\n" +
 	"\vsend_tokens\x18\x15 \x03(\x06R\n" +
-	"sendTokens\"D\n" +
+	"sendTokens\x124\n" +
+	"\bsharding\x18( \x01(\v2\x18.ferry.state.v1.ShardingR\bsharding\"D\n" +
 	"\tSendMarks\x12\x16\n" +
 	"\x06clocks\x18\x01 \x03(\x03R\x06clocks\x12\x1f\n" +
 	"\vsends_since\x18\x02 \x01(\rR\n" +
@@ -2636,13 +2672,15 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x06secret\x18\x04 \x01(\tR\x06secret\x12\x1b\n" +
 	"\tsecret_ms\x18\x05 \x01(\x03R\bsecretMs\x12'\n" +
 	"\x0fprevious_secret\x18\x06 \x01(\tR\x0epreviousSecret\x12$\n" +
-	"\x0egrace_until_ms\x18\a \x01(\x03R\fgraceUntilMs\"y\n" +
+	"\x0egrace_until_ms\x18\a \x01(\x03R\fgraceUntilMs\"\xad\x01\n" +
 	"\x05Topic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xb7\x01\n" +
+	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\x12\x16\n" +
+	"\x06shards\x18\x05 \x03(\rR\x06shards\x12\x1a\n" +
+	"\brevision\x18\x06 \x01(\x04R\brevision\"\xd3\x01\n" +
 	"\x05Group\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
@@ -2651,7 +2689,8 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\x12\x1b\n" +
 	"\tretry_end\x18\x05 \x01(\x04R\bretryEnd\x12\x1f\n" +
 	"\valways_fifo\x18\x06 \x01(\bR\n" +
-	"alwaysFifo\"\xd8\x01\n" +
+	"alwaysFifo\x12\x1a\n" +
+	"\brevision\x18\a \x01(\x04R\brevision\"\xd8\x01\n" +
 	"\x0fBroadcastClient\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x19\n" +
 	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\x12\x1b\n" +
@@ -2863,14 +2902,15 @@ var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*apipb.History)(nil),     // 25: ferry.v1.History
 	(*apipb.Settings)(nil),    // 26: ferry.v1.Settings
 	(*apipb.Member)(nil),      // 27: ferry.v1.Member
-	(*Result)(nil),            // 28: ferry.state.v1.Result
-	(*apipb.Grant)(nil),       // 29: ferry.v1.Grant
-	(*apipb.TopicConfig)(nil), // 30: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 31: ferry.v1.GroupConfig
-	(*Moment)(nil),            // 32: ferry.state.v1.Moment
-	(*Filter)(nil),            // 33: ferry.state.v1.Filter
-	(apipb.EventKind)(0),      // 34: ferry.v1.EventKind
-	(*Timing)(nil),            // 35: ferry.state.v1.Timing
+	(*Sharding)(nil),          // 28: ferry.state.v1.Sharding
+	(*Result)(nil),            // 29: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 30: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 31: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 32: ferry.v1.GroupConfig
+	(*Moment)(nil),            // 33: ferry.state.v1.Moment
+	(*Filter)(nil),            // 34: ferry.state.v1.Filter
+	(apipb.EventKind)(0),      // 35: ferry.v1.EventKind
+	(*Timing)(nil),            // 36: ferry.state.v1.Timing
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
 	24, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
@@ -2883,27 +2923,28 @@ var file_ferry_state_v1_state_proto_depIdxs = []int32{
 	5,  // 7: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
 	6,  // 8: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
 	4,  // 9: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
-	28, // 10: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	29, // 11: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
-	30, // 12: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	31, // 13: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	32, // 14: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
-	12, // 15: ferry.state.v1.Index.lists:type_name -> ferry.state.v1.QueueLists
-	21, // 16: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
-	22, // 17: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
-	33, // 18: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	15, // 19: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
-	14, // 20: ferry.state.v1.Cursor.queues:type_name -> ferry.state.v1.QueueProgress
-	33, // 21: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
-	34, // 22: ferry.state.v1.LeaseState.failure:type_name -> ferry.v1.EventKind
-	35, // 23: ferry.state.v1.Schedule.timing:type_name -> ferry.state.v1.Timing
-	23, // 24: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	20, // 25: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	28, // 10: ferry.state.v1.Root.sharding:type_name -> ferry.state.v1.Sharding
+	29, // 11: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	30, // 12: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	31, // 13: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	32, // 14: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	33, // 15: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
+	12, // 16: ferry.state.v1.Index.lists:type_name -> ferry.state.v1.QueueLists
+	21, // 17: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
+	22, // 18: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
+	34, // 19: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	15, // 20: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
+	14, // 21: ferry.state.v1.Cursor.queues:type_name -> ferry.state.v1.QueueProgress
+	34, // 22: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
+	35, // 23: ferry.state.v1.LeaseState.failure:type_name -> ferry.v1.EventKind
+	36, // 24: ferry.state.v1.Schedule.timing:type_name -> ferry.state.v1.Timing
+	23, // 25: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	20, // 26: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_state_proto_init() }
@@ -2913,6 +2954,7 @@ func file_ferry_state_v1_state_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_init()
 	file_ferry_state_v1_filter_proto_init()
+	file_ferry_state_v1_sharding_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[16].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[17].OneofWrappers = []any{}

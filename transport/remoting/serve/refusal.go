@@ -41,6 +41,7 @@ var replyCodes = map[apipb.Code]int{
 	apipb.Code_UNSUPPORTED:               remoting.Unsupported,
 	apipb.Code_OVERLOADED:                remoting.Unavailable,
 	apipb.Code_NOT_LEADER:                remoting.Unavailable,
+	apipb.Code_STALE_ROUTE:               remoting.Unavailable,
 	apipb.Code_UNAVAILABLE:               remoting.Unavailable,
 	apipb.Code_OUTCOME_UNKNOWN:           remoting.Unavailable,
 	apipb.Code_DISK_FULL:                 remoting.Unavailable,

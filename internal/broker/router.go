@@ -1,0 +1,107 @@
+package broker
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ferrymq/ferry/internal/broker/leader"
+	"github.com/ferrymq/ferry/internal/shardid"
+	"github.com/ferrymq/ferry/internal/stats"
+)
+
+// router has a dispatcher for each Raft group that this node hosts or has called.
+type router struct {
+	*link
+	// leaders is what every group's leader is built from.
+	leaders leader.Config
+	running sync.WaitGroup
+
+	mu sync.Mutex
+	// dispatchers is copied on write.
+	dispatchers atomic.Pointer[map[uint32]*dispatcher]
+}
+
+func newRouter(link *link, leaders leader.Config) *router {
+	r := &router{link: link, leaders: leaders}
+	r.dispatchers.Store(&map[uint32]*dispatcher{})
+	return r
+}
+
+// meta is the dispatcher of the group that has what belongs to the whole cluster.
+func (r *router) meta() *dispatcher { return r.shard(r.root().ShardID()) }
+
+// existing returns nil for a group that this node has never hosted or called.
+func (r *router) existing(id uint32) *dispatcher { return (*r.dispatchers.Load())[id] }
+
+// shard returns a group's dispatcher. An id from a client must first be found in a Location.
+func (r *router) shard(id uint32) *dispatcher {
+	if d := r.existing(id); d != nil {
+		return d
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if d := r.existing(id); d != nil {
+		return d
+	}
+	d, next := newDispatcher(r.link, id), maps.Clone(*r.dispatchers.Load())
+	next[id] = d
+	r.dispatchers.Store(&next)
+	if id != shardid.Catalog {
+		r.start(d.askForLeader)
+	}
+	return d
+}
+
+// start runs a loop that wait waits for, unless the broker is closed. It needs mu.
+func (r *router) start(loop func()) (started bool) {
+	if started = r.ctx.Err() == nil; started {
+		r.running.Go(loop)
+	}
+	return started
+}
+
+// wait returns once the broker is closed, and all loops have ended.
+func (r *router) wait() {
+	<-r.ctx.Done()
+	r.mu.Lock()
+	defer r.running.Wait()
+	r.mu.Unlock()
+}
+
+// known lists every dispatcher in order of id.
+func (r *router) known() (all []*dispatcher) {
+	dispatchers := *r.dispatchers.Load()
+	for _, id := range slices.Sorted(maps.Keys(dispatchers)) {
+		all = append(all, dispatchers[id])
+	}
+	return all
+}
+
+func (r *router) attach(replica Replica) (detach func()) {
+	d, config := r.shard(replica.ShardID()), r.leaders
+	hosted := &hostedReplica{replica, stats.New(stats.Config{
+		Source: replica.FSM().Query(), Now: replica.Now, Current: func() bool { return replica.Ready() == nil }, MemoryBytes: r.memory.Bytes(),
+	})}
+	if replica.ShardID() != 0 {
+		config.Logger = config.Logger.With("shard", shardid.Label(d.id))
+	}
+	d.hosted.Store(hosted)
+	ctx, cancel := context.WithCancel(r.ctx)
+	ended := make(chan struct{})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.start(func() {
+		defer close(ended)
+		d.host(ctx, hosted, config)
+	}) {
+		close(ended)
+	}
+	return sync.OnceFunc(func() {
+		cancel()
+		<-ended
+		d.forget()
+	})
+}
