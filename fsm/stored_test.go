@@ -41,6 +41,7 @@ const givenText = `
 	Schedule.name Timing.cron Timing.zone
 	Member.id Member.name Member.address Member.peer_address Member.version
 	ShardPlacement.replicas ShardPlacement.goal
+	Tombstone.name Sharding.filled_schedule
 	User.name User.secret User.previous_secret Grant.topics Grant.groups
 `
 

@@ -22,6 +22,8 @@ type use struct {
 	topic, group string
 	// creates says that the call makes what is missing, as far as auto-create allows.
 	creates bool
+	// lite, with creates, makes the group a lite group of the topic.
+	lite bool
 }
 
 // rerouted runs a call again while leaders find that it was routed from before the split.
@@ -55,7 +57,7 @@ func onShards[T any](ctx context.Context, r *router, names use, run func(context
 		if !r.split() {
 			return run(ctx, []*dispatcher{r.shard(0)})
 		}
-		question := &forwardpb.Use{Topic: names.topic, Group: names.group, Creates: names.creates}
+		question := &forwardpb.Use{Topic: names.topic, Group: names.group, Creates: names.creates, Lite: names.lite}
 		tried, err := r.locate(ctx, question)
 		for err == nil {
 			result, err = run(leader.WithRevision(ctx, tried.Revision), r.dispatchersOf(tried))

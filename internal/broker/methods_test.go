@@ -28,6 +28,10 @@ Leader dead-letters ListDeadLetters DeadLettersRequest DeadLetterList MEMORY_MES
 Leader delete-lite-topic DeleteLiteTopic LiteTopicName Empty
 Leader delete-schedule DeleteSchedule ScheduleName Empty
 Leader end-transaction EndTransaction EndTransactionRequest Transaction
+Leader create-claimed-schedule CreateClaimedSchedule ClaimedSchedule Schedule MEMORY_PROPOSAL
+Leader find-claim FindClaim Name ScheduleClaim
+Leader follow Follow Empty Followed
+Leader orphans ListOrphans Empty Adopt MEMORY_PAGE
 Leader find FindMessages FindRequest FoundList MEMORY_MESSAGES linearizable
 Leader group DescribeGroup Name Group linearizable
 Leader group-config GroupConfig Name GroupConfig

@@ -941,7 +941,11 @@ type Topic struct {
 	// How many schedules send to it.
 	Schedules uint64 `protobuf:"varint,15,opt,name=schedules,proto3" json:"schedules,omitempty"`
 	// The shards that hold it. Empty until the cluster has been split.
-	Shards        []uint32 `protobuf:"varint,16,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	Shards []uint32 `protobuf:"varint,16,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	// From DescribeTopic only, for a topic on several shards. The figures above, offsets too, are then sums.
+	Parts []*TopicPart `protobuf:"bytes,17,rep,name=parts,proto3" json:"parts,omitempty"`
+	// Set if a shard did not answer, whose part the figures lack.
+	Fault         *Fault `protobuf:"bytes,18,opt,name=fault,proto3" json:"fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1095,6 +1099,105 @@ func (x *Topic) GetShards() []uint32 {
 	return nil
 }
 
+func (x *Topic) GetParts() []*TopicPart {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+func (x *Topic) GetFault() *Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return nil
+}
+
+// What one shard holds of a topic. The fields are as in Topic.
+type TopicPart struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shard         uint32                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	FirstOffset   uint64                 `protobuf:"varint,2,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
+	NextOffset    uint64                 `protobuf:"varint,3,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
+	Gaps          uint64                 `protobuf:"varint,4,opt,name=gaps,proto3" json:"gaps,omitempty"`
+	Bytes         uint64                 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	TimersPending uint64                 `protobuf:"varint,6,opt,name=timers_pending,json=timersPending,proto3" json:"timers_pending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicPart) Reset() {
+	*x = TopicPart{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicPart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicPart) ProtoMessage() {}
+
+func (x *TopicPart) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicPart.ProtoReflect.Descriptor instead.
+func (*TopicPart) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *TopicPart) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *TopicPart) GetFirstOffset() uint64 {
+	if x != nil {
+		return x.FirstOffset
+	}
+	return 0
+}
+
+func (x *TopicPart) GetNextOffset() uint64 {
+	if x != nil {
+		return x.NextOffset
+	}
+	return 0
+}
+
+func (x *TopicPart) GetGaps() uint64 {
+	if x != nil {
+		return x.Gaps
+	}
+	return 0
+}
+
+func (x *TopicPart) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *TopicPart) GetTimersPending() uint64 {
+	if x != nil {
+		return x.TimersPending
+	}
+	return 0
+}
+
 type TopicList struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Topics []*Topic               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
@@ -1106,7 +1209,7 @@ type TopicList struct {
 
 func (x *TopicList) Reset() {
 	*x = TopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[10]
+	mi := &file_ferry_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1118,7 +1221,7 @@ func (x *TopicList) String() string {
 func (*TopicList) ProtoMessage() {}
 
 func (x *TopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[10]
+	mi := &file_ferry_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1131,7 +1234,7 @@ func (x *TopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicList.ProtoReflect.Descriptor instead.
 func (*TopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TopicList) GetTopics() []*Topic {
@@ -1160,7 +1263,7 @@ type GroupRequest struct {
 
 func (x *GroupRequest) Reset() {
 	*x = GroupRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[11]
+	mi := &file_ferry_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1275,7 @@ func (x *GroupRequest) String() string {
 func (*GroupRequest) ProtoMessage() {}
 
 func (x *GroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[11]
+	mi := &file_ferry_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1288,7 @@ func (x *GroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupRequest.ProtoReflect.Descriptor instead.
 func (*GroupRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GroupRequest) GetName() string {
@@ -1221,7 +1324,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[12]
+	mi := &file_ferry_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1336,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[12]
+	mi := &file_ferry_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1349,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ForgetRequest) GetGroup() string {
@@ -1282,7 +1385,7 @@ type LeaveRequest struct {
 
 func (x *LeaveRequest) Reset() {
 	*x = LeaveRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	mi := &file_ferry_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1397,7 @@ func (x *LeaveRequest) String() string {
 func (*LeaveRequest) ProtoMessage() {}
 
 func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	mi := &file_ferry_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1410,7 @@ func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveRequest.ProtoReflect.Descriptor instead.
 func (*LeaveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LeaveRequest) GetGroup() string {
@@ -1347,7 +1450,7 @@ type FilterUse struct {
 
 func (x *FilterUse) Reset() {
 	*x = FilterUse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[14]
+	mi := &file_ferry_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1462,7 @@ func (x *FilterUse) String() string {
 func (*FilterUse) ProtoMessage() {}
 
 func (x *FilterUse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[14]
+	mi := &file_ferry_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1475,7 @@ func (x *FilterUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilterUse.ProtoReflect.Descriptor instead.
 func (*FilterUse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FilterUse) GetTags() string {
@@ -1428,7 +1531,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[15]
+	mi := &file_ferry_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1543,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[15]
+	mi := &file_ferry_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1556,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Progress) GetTopic() string {
@@ -1550,7 +1653,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[16]
+	mi := &file_ferry_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1665,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[16]
+	mi := &file_ferry_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1678,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Group) GetName() string {
@@ -1720,7 +1823,7 @@ type BroadcastClient struct {
 
 func (x *BroadcastClient) Reset() {
 	*x = BroadcastClient{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	mi := &file_ferry_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1835,7 @@ func (x *BroadcastClient) String() string {
 func (*BroadcastClient) ProtoMessage() {}
 
 func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	mi := &file_ferry_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1848,7 @@ func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BroadcastClient.ProtoReflect.Descriptor instead.
 func (*BroadcastClient) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BroadcastClient) GetClientId() string {
@@ -1794,7 +1897,7 @@ type GroupList struct {
 
 func (x *GroupList) Reset() {
 	*x = GroupList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[18]
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1806,7 +1909,7 @@ func (x *GroupList) String() string {
 func (*GroupList) ProtoMessage() {}
 
 func (x *GroupList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[18]
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1819,7 +1922,7 @@ func (x *GroupList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupList.ProtoReflect.Descriptor instead.
 func (*GroupList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GroupList) GetGroups() []*Group {
@@ -1862,7 +1965,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1874,7 +1977,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1887,7 +1990,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Change) GetKind() isChange_Kind {
@@ -2102,7 +2205,7 @@ type Growth struct {
 
 func (x *Growth) Reset() {
 	*x = Growth{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2114,7 +2217,7 @@ func (x *Growth) String() string {
 func (*Growth) ProtoMessage() {}
 
 func (x *Growth) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2127,7 +2230,7 @@ func (x *Growth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Growth.ProtoReflect.Descriptor instead.
 func (*Growth) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Growth) GetTopics() uint32 {
@@ -2167,7 +2270,7 @@ type DryRunRequest struct {
 
 func (x *DryRunRequest) Reset() {
 	*x = DryRunRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2179,7 +2282,7 @@ func (x *DryRunRequest) String() string {
 func (*DryRunRequest) ProtoMessage() {}
 
 func (x *DryRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2192,7 +2295,7 @@ func (x *DryRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DryRunRequest.ProtoReflect.Descriptor instead.
 func (*DryRunRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DryRunRequest) GetChanges() []*Change {
@@ -2214,7 +2317,7 @@ type DryRunResponse struct {
 
 func (x *DryRunResponse) Reset() {
 	*x = DryRunResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2226,7 +2329,7 @@ func (x *DryRunResponse) String() string {
 func (*DryRunResponse) ProtoMessage() {}
 
 func (x *DryRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2239,7 +2342,7 @@ func (x *DryRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DryRunResponse.ProtoReflect.Descriptor instead.
 func (*DryRunResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DryRunResponse) GetRefusals() map[uint32]*Fault {
@@ -2276,7 +2379,7 @@ type SendRequest struct {
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2288,7 +2391,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2404,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SendRequest) GetTopic() string {
@@ -2370,7 +2473,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2382,7 +2485,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2395,7 +2498,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Receipt) GetMessageId() string {
@@ -2473,7 +2576,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2485,7 +2588,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2498,7 +2601,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SendResponse) GetReceipts() []*Receipt {
@@ -2558,7 +2661,7 @@ type ReceiveRequest struct {
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2570,7 +2673,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2583,7 +2686,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReceiveRequest) GetTopic() string {
@@ -2710,7 +2813,7 @@ type ReceiveResponse struct {
 
 func (x *ReceiveResponse) Reset() {
 	*x = ReceiveResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2722,7 +2825,7 @@ func (x *ReceiveResponse) String() string {
 func (*ReceiveResponse) ProtoMessage() {}
 
 func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2735,7 +2838,7 @@ func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReceiveResponse) GetDeliveries() []*Delivery {
@@ -2772,7 +2875,7 @@ type TooLarge struct {
 
 func (x *TooLarge) Reset() {
 	*x = TooLarge{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2784,7 +2887,7 @@ func (x *TooLarge) String() string {
 func (*TooLarge) ProtoMessage() {}
 
 func (x *TooLarge) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2797,7 +2900,7 @@ func (x *TooLarge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TooLarge.ProtoReflect.Descriptor instead.
 func (*TooLarge) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *TooLarge) GetMessageId() string {
@@ -2832,7 +2935,7 @@ type AckRequest struct {
 
 func (x *AckRequest) Reset() {
 	*x = AckRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2844,7 +2947,7 @@ func (x *AckRequest) String() string {
 func (*AckRequest) ProtoMessage() {}
 
 func (x *AckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2857,7 +2960,7 @@ func (x *AckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckRequest.ProtoReflect.Descriptor instead.
 func (*AckRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *AckRequest) GetTopic() string {
@@ -2891,7 +2994,7 @@ type AckResponse struct {
 
 func (x *AckResponse) Reset() {
 	*x = AckResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2903,7 +3006,7 @@ func (x *AckResponse) String() string {
 func (*AckResponse) ProtoMessage() {}
 
 func (x *AckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2916,7 +3019,7 @@ func (x *AckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckResponse.ProtoReflect.Descriptor instead.
 func (*AckResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *AckResponse) GetResults() []*Fault {
@@ -2943,7 +3046,7 @@ type ChangeInvisibleRequest struct {
 
 func (x *ChangeInvisibleRequest) Reset() {
 	*x = ChangeInvisibleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2955,7 +3058,7 @@ func (x *ChangeInvisibleRequest) String() string {
 func (*ChangeInvisibleRequest) ProtoMessage() {}
 
 func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2968,7 +3071,7 @@ func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisibleRequest.ProtoReflect.Descriptor instead.
 func (*ChangeInvisibleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ChangeInvisibleRequest) GetTopic() string {
@@ -3030,7 +3133,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3042,7 +3145,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3055,7 +3158,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *HeartbeatRequest) GetTopic() string {
@@ -3111,7 +3214,7 @@ type DeadLetterRequest struct {
 
 func (x *DeadLetterRequest) Reset() {
 	*x = DeadLetterRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3123,7 +3226,7 @@ func (x *DeadLetterRequest) String() string {
 func (*DeadLetterRequest) ProtoMessage() {}
 
 func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3136,7 +3239,7 @@ func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterRequest.ProtoReflect.Descriptor instead.
 func (*DeadLetterRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeadLetterRequest) GetTopic() string {
@@ -3176,7 +3279,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3188,7 +3291,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3201,7 +3304,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeadLetterSelection) GetGroup() string {
@@ -3254,7 +3357,7 @@ type DeadLetterOutcome struct {
 
 func (x *DeadLetterOutcome) Reset() {
 	*x = DeadLetterOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3266,7 +3369,7 @@ func (x *DeadLetterOutcome) String() string {
 func (*DeadLetterOutcome) ProtoMessage() {}
 
 func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3279,7 +3382,7 @@ func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterOutcome.ProtoReflect.Descriptor instead.
 func (*DeadLetterOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DeadLetterOutcome) GetTaken() []string {
@@ -3332,7 +3435,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3344,7 +3447,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3357,7 +3460,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ResetRequest) GetGroup() string {
@@ -3407,7 +3510,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3419,7 +3522,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3432,7 +3535,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *FindRequest) GetMessageId() string {
@@ -3503,7 +3606,7 @@ type Fate struct {
 
 func (x *Fate) Reset() {
 	*x = Fate{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3515,7 +3618,7 @@ func (x *Fate) String() string {
 func (*Fate) ProtoMessage() {}
 
 func (x *Fate) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3528,7 +3631,7 @@ func (x *Fate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fate.ProtoReflect.Descriptor instead.
 func (*Fate) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Fate) GetGroup() string {
@@ -3640,7 +3743,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3652,7 +3755,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3665,7 +3768,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Found) GetDelivery() *Delivery {
@@ -3787,7 +3890,7 @@ type FoundList struct {
 
 func (x *FoundList) Reset() {
 	*x = FoundList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3799,7 +3902,7 @@ func (x *FoundList) String() string {
 func (*FoundList) ProtoMessage() {}
 
 func (x *FoundList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3812,7 +3915,7 @@ func (x *FoundList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundList.ProtoReflect.Descriptor instead.
 func (*FoundList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *FoundList) GetFound() []*Found {
@@ -3851,7 +3954,7 @@ type SkipRequest struct {
 
 func (x *SkipRequest) Reset() {
 	*x = SkipRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3863,7 +3966,7 @@ func (x *SkipRequest) String() string {
 func (*SkipRequest) ProtoMessage() {}
 
 func (x *SkipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3876,7 +3979,7 @@ func (x *SkipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipRequest.ProtoReflect.Descriptor instead.
 func (*SkipRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SkipRequest) GetTopic() string {
@@ -3926,7 +4029,7 @@ type DeadLettersRequest struct {
 
 func (x *DeadLettersRequest) Reset() {
 	*x = DeadLettersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3938,7 +4041,7 @@ func (x *DeadLettersRequest) String() string {
 func (*DeadLettersRequest) ProtoMessage() {}
 
 func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3951,7 +4054,7 @@ func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*DeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *DeadLettersRequest) GetGroup() string {
@@ -3985,7 +4088,7 @@ type DeadLetterList struct {
 
 func (x *DeadLetterList) Reset() {
 	*x = DeadLetterList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3997,7 +4100,7 @@ func (x *DeadLetterList) String() string {
 func (*DeadLetterList) ProtoMessage() {}
 
 func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4010,7 +4113,7 @@ func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterList.ProtoReflect.Descriptor instead.
 func (*DeadLetterList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeadLetterList) GetDeliveries() []*Delivery {
@@ -4031,7 +4134,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4043,7 +4146,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4056,7 +4159,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CancelRequest) GetTopic() string {
@@ -4088,7 +4191,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4100,7 +4203,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4113,7 +4216,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Cancelled) GetFault() *Fault {
@@ -4154,7 +4257,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4166,7 +4269,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4179,7 +4282,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CancelResponse) GetResults() []*Cancelled {
@@ -4203,7 +4306,7 @@ type RescheduleRequest struct {
 
 func (x *RescheduleRequest) Reset() {
 	*x = RescheduleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4215,7 +4318,7 @@ func (x *RescheduleRequest) String() string {
 func (*RescheduleRequest) ProtoMessage() {}
 
 func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4228,7 +4331,7 @@ func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RescheduleRequest.ProtoReflect.Descriptor instead.
 func (*RescheduleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RescheduleRequest) GetTopic() string {
@@ -4276,7 +4379,7 @@ type Timer struct {
 
 func (x *Timer) Reset() {
 	*x = Timer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4288,7 +4391,7 @@ func (x *Timer) String() string {
 func (*Timer) ProtoMessage() {}
 
 func (x *Timer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4301,7 +4404,7 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timer.ProtoReflect.Descriptor instead.
 func (*Timer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Timer) GetMessageId() string {
@@ -4371,7 +4474,7 @@ type TimersRequest struct {
 
 func (x *TimersRequest) Reset() {
 	*x = TimersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4383,7 +4486,7 @@ func (x *TimersRequest) String() string {
 func (*TimersRequest) ProtoMessage() {}
 
 func (x *TimersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4396,7 +4499,7 @@ func (x *TimersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimersRequest.ProtoReflect.Descriptor instead.
 func (*TimersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *TimersRequest) GetTopic() string {
@@ -4452,7 +4555,7 @@ type TimerList struct {
 
 func (x *TimerList) Reset() {
 	*x = TimerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4464,7 +4567,7 @@ func (x *TimerList) String() string {
 func (*TimerList) ProtoMessage() {}
 
 func (x *TimerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4477,7 +4580,7 @@ func (x *TimerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerList.ProtoReflect.Descriptor instead.
 func (*TimerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *TimerList) GetTimers() []*Timer {
@@ -4504,7 +4607,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4516,7 +4619,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4529,7 +4632,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *PauseRequest) GetTopic() string {
@@ -4556,7 +4659,7 @@ type TriggerResponse struct {
 
 func (x *TriggerResponse) Reset() {
 	*x = TriggerResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4568,7 +4671,7 @@ func (x *TriggerResponse) String() string {
 func (*TriggerResponse) ProtoMessage() {}
 
 func (x *TriggerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4581,7 +4684,7 @@ func (x *TriggerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TriggerResponse.ProtoReflect.Descriptor instead.
 func (*TriggerResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *TriggerResponse) GetTopic() string {
@@ -4613,7 +4716,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4625,7 +4728,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4638,7 +4741,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -4698,7 +4801,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4710,7 +4813,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4723,7 +4826,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -4801,7 +4904,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4813,7 +4916,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4826,7 +4929,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -4888,7 +4991,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4900,7 +5003,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4913,7 +5016,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -4991,7 +5094,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5003,7 +5106,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5016,7 +5119,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -5043,7 +5146,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5055,7 +5158,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5068,7 +5171,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -5100,7 +5203,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5112,7 +5215,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5125,7 +5228,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -5176,7 +5279,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5188,7 +5291,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5201,7 +5304,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -5272,7 +5375,7 @@ type ChecksRequest struct {
 
 func (x *ChecksRequest) Reset() {
 	*x = ChecksRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5284,7 +5387,7 @@ func (x *ChecksRequest) String() string {
 func (*ChecksRequest) ProtoMessage() {}
 
 func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5297,7 +5400,7 @@ func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChecksRequest.ProtoReflect.Descriptor instead.
 func (*ChecksRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ChecksRequest) GetTopic() string {
@@ -5331,7 +5434,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5343,7 +5446,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5356,7 +5459,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *Check) GetTransactionId() string {
@@ -5382,7 +5485,7 @@ type CheckList struct {
 
 func (x *CheckList) Reset() {
 	*x = CheckList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5394,7 +5497,7 @@ func (x *CheckList) String() string {
 func (*CheckList) ProtoMessage() {}
 
 func (x *CheckList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5407,7 +5510,7 @@ func (x *CheckList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckList.ProtoReflect.Descriptor instead.
 func (*CheckList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *CheckList) GetChecks() []*Check {
@@ -5435,7 +5538,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5447,7 +5550,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5460,7 +5563,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -5511,7 +5614,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5523,7 +5626,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5536,7 +5639,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -5578,7 +5681,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5590,7 +5693,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5603,7 +5706,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *User) GetName() string {
@@ -5657,7 +5760,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5669,7 +5772,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5682,7 +5785,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -5705,7 +5808,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[68]
+	mi := &file_ferry_v1_admin_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5717,7 +5820,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[68]
+	mi := &file_ferry_v1_admin_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5730,7 +5833,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{68}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -5767,7 +5870,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[69]
+	mi := &file_ferry_v1_admin_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5779,7 +5882,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[69]
+	mi := &file_ferry_v1_admin_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5792,7 +5895,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{69}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -5829,7 +5932,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[70]
+	mi := &file_ferry_v1_admin_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5841,7 +5944,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[70]
+	mi := &file_ferry_v1_admin_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5854,7 +5957,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{70}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -5932,7 +6035,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x16\n" +
 	"\x06shards\x18\x03 \x01(\rR\x06shards\x12\x19\n" +
 	"\x05shard\x18\x04 \x01(\rH\x00R\x05shard\x88\x01\x01B\b\n" +
-	"\x06_shard\"\xb9\x04\n" +
+	"\x06_shard\"\x8b\x05\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
@@ -5956,7 +6059,17 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06holder\x18\r \x01(\v2\x10.ferry.v1.HolderR\x06holder\x12\x12\n" +
 	"\x04gaps\x18\x0e \x01(\x04R\x04gaps\x12\x1c\n" +
 	"\tschedules\x18\x0f \x01(\x04R\tschedules\x12\x16\n" +
-	"\x06shards\x18\x10 \x03(\rR\x06shards\"a\n" +
+	"\x06shards\x18\x10 \x03(\rR\x06shards\x12)\n" +
+	"\x05parts\x18\x11 \x03(\v2\x13.ferry.v1.TopicPartR\x05parts\x12%\n" +
+	"\x05fault\x18\x12 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\xb6\x01\n" +
+	"\tTopicPart\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\rR\x05shard\x12!\n" +
+	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\x12\x1f\n" +
+	"\vnext_offset\x18\x03 \x01(\x04R\n" +
+	"nextOffset\x12\x12\n" +
+	"\x04gaps\x18\x04 \x01(\x04R\x04gaps\x12\x14\n" +
+	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\x12%\n" +
+	"\x0etimers_pending\x18\x06 \x01(\x04R\rtimersPending\"a\n" +
 	"\tTopicList\x12'\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\x12+\n" +
 	"\aranking\x18\x02 \x01(\v2\x11.ferry.v1.RankingR\aranking\"i\n" +
@@ -6486,7 +6599,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 72)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 73)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -6502,323 +6615,326 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*VerifyResponse)(nil),         // 11: ferry.v1.VerifyResponse
 	(*TopicRequest)(nil),           // 12: ferry.v1.TopicRequest
 	(*Topic)(nil),                  // 13: ferry.v1.Topic
-	(*TopicList)(nil),              // 14: ferry.v1.TopicList
-	(*GroupRequest)(nil),           // 15: ferry.v1.GroupRequest
-	(*ForgetRequest)(nil),          // 16: ferry.v1.ForgetRequest
-	(*LeaveRequest)(nil),           // 17: ferry.v1.LeaveRequest
-	(*FilterUse)(nil),              // 18: ferry.v1.FilterUse
-	(*Progress)(nil),               // 19: ferry.v1.Progress
-	(*Group)(nil),                  // 20: ferry.v1.Group
-	(*BroadcastClient)(nil),        // 21: ferry.v1.BroadcastClient
-	(*GroupList)(nil),              // 22: ferry.v1.GroupList
-	(*Change)(nil),                 // 23: ferry.v1.Change
-	(*Growth)(nil),                 // 24: ferry.v1.Growth
-	(*DryRunRequest)(nil),          // 25: ferry.v1.DryRunRequest
-	(*DryRunResponse)(nil),         // 26: ferry.v1.DryRunResponse
-	(*SendRequest)(nil),            // 27: ferry.v1.SendRequest
-	(*Receipt)(nil),                // 28: ferry.v1.Receipt
-	(*SendResponse)(nil),           // 29: ferry.v1.SendResponse
-	(*ReceiveRequest)(nil),         // 30: ferry.v1.ReceiveRequest
-	(*ReceiveResponse)(nil),        // 31: ferry.v1.ReceiveResponse
-	(*TooLarge)(nil),               // 32: ferry.v1.TooLarge
-	(*AckRequest)(nil),             // 33: ferry.v1.AckRequest
-	(*AckResponse)(nil),            // 34: ferry.v1.AckResponse
-	(*ChangeInvisibleRequest)(nil), // 35: ferry.v1.ChangeInvisibleRequest
-	(*HeartbeatRequest)(nil),       // 36: ferry.v1.HeartbeatRequest
-	(*DeadLetterRequest)(nil),      // 37: ferry.v1.DeadLetterRequest
-	(*DeadLetterSelection)(nil),    // 38: ferry.v1.DeadLetterSelection
-	(*DeadLetterOutcome)(nil),      // 39: ferry.v1.DeadLetterOutcome
-	(*ResetRequest)(nil),           // 40: ferry.v1.ResetRequest
-	(*FindRequest)(nil),            // 41: ferry.v1.FindRequest
-	(*Fate)(nil),                   // 42: ferry.v1.Fate
-	(*Found)(nil),                  // 43: ferry.v1.Found
-	(*FoundList)(nil),              // 44: ferry.v1.FoundList
-	(*SkipRequest)(nil),            // 45: ferry.v1.SkipRequest
-	(*DeadLettersRequest)(nil),     // 46: ferry.v1.DeadLettersRequest
-	(*DeadLetterList)(nil),         // 47: ferry.v1.DeadLetterList
-	(*CancelRequest)(nil),          // 48: ferry.v1.CancelRequest
-	(*Cancelled)(nil),              // 49: ferry.v1.Cancelled
-	(*CancelResponse)(nil),         // 50: ferry.v1.CancelResponse
-	(*RescheduleRequest)(nil),      // 51: ferry.v1.RescheduleRequest
-	(*Timer)(nil),                  // 52: ferry.v1.Timer
-	(*TimersRequest)(nil),          // 53: ferry.v1.TimersRequest
-	(*TimerList)(nil),              // 54: ferry.v1.TimerList
-	(*PauseRequest)(nil),           // 55: ferry.v1.PauseRequest
-	(*TriggerResponse)(nil),        // 56: ferry.v1.TriggerResponse
-	(*SyncLiteRequest)(nil),        // 57: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 58: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 59: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 60: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 61: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 62: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 63: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 64: ferry.v1.Transaction
-	(*ChecksRequest)(nil),          // 65: ferry.v1.ChecksRequest
-	(*Check)(nil),                  // 66: ferry.v1.Check
-	(*CheckList)(nil),              // 67: ferry.v1.CheckList
-	(*TransactionsRequest)(nil),    // 68: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 69: ferry.v1.TransactionList
-	(*User)(nil),                   // 70: ferry.v1.User
-	(*UserList)(nil),               // 71: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 72: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 73: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 74: ferry.v1.GrantRequest
-	nil,                            // 75: ferry.v1.DryRunResponse.RefusalsEntry
-	(*Grant)(nil),                  // 76: ferry.v1.Grant
-	(*Member)(nil),                 // 77: ferry.v1.Member
-	(Trouble)(0),                   // 78: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 79: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 80: ferry.v1.Holder
-	(*Ranking)(nil),                // 81: ferry.v1.Ranking
-	(*GroupConfig)(nil),            // 82: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 83: ferry.v1.Fault
-	(*ClassicRoster)(nil),          // 84: ferry.v1.ClassicRoster
-	(Unheard)(0),                   // 85: ferry.v1.Unheard
-	(*Settings)(nil),               // 86: ferry.v1.Settings
-	(*ScheduleRequest)(nil),        // 87: ferry.v1.ScheduleRequest
-	(*ScheduleName)(nil),           // 88: ferry.v1.ScheduleName
-	(TopicType)(0),                 // 89: ferry.v1.TopicType
-	(*Message)(nil),                // 90: ferry.v1.Message
-	(*Placement)(nil),              // 91: ferry.v1.Placement
-	(*Delivery)(nil),               // 92: ferry.v1.Delivery
-	(*History)(nil),                // 93: ferry.v1.History
-	(Removal)(0),                   // 94: ferry.v1.Removal
-	(LiteAction)(0),                // 95: ferry.v1.LiteAction
-	(*RankRequest)(nil),            // 96: ferry.v1.RankRequest
-	(*OverviewRequest)(nil),        // 97: ferry.v1.OverviewRequest
-	(*HistoryRequest)(nil),         // 98: ferry.v1.HistoryRequest
-	(*ClientsRequest)(nil),         // 99: ferry.v1.ClientsRequest
-	(*DeadLetterSearch)(nil),       // 100: ferry.v1.DeadLetterSearch
-	(*DeadLetterSweep)(nil),        // 101: ferry.v1.DeadLetterSweep
-	(*BrowseRequest)(nil),          // 102: ferry.v1.BrowseRequest
-	(*CountTimersRequest)(nil),     // 103: ferry.v1.CountTimersRequest
-	(*SchedulesRequest)(nil),       // 104: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 105: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 106: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 107: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 108: ferry.v1.ImportStatusRequest
-	(*OverviewResponse)(nil),       // 109: ferry.v1.OverviewResponse
-	(*HistoryResponse)(nil),        // 110: ferry.v1.HistoryResponse
-	(*ClientList)(nil),             // 111: ferry.v1.ClientList
-	(*DeadLetterMatches)(nil),      // 112: ferry.v1.DeadLetterMatches
-	(*BrowsePage)(nil),             // 113: ferry.v1.BrowsePage
-	(*TimerCounts)(nil),            // 114: ferry.v1.TimerCounts
-	(*Schedule)(nil),               // 115: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 116: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 117: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 118: ferry.v1.ImportStatus
+	(*TopicPart)(nil),              // 14: ferry.v1.TopicPart
+	(*TopicList)(nil),              // 15: ferry.v1.TopicList
+	(*GroupRequest)(nil),           // 16: ferry.v1.GroupRequest
+	(*ForgetRequest)(nil),          // 17: ferry.v1.ForgetRequest
+	(*LeaveRequest)(nil),           // 18: ferry.v1.LeaveRequest
+	(*FilterUse)(nil),              // 19: ferry.v1.FilterUse
+	(*Progress)(nil),               // 20: ferry.v1.Progress
+	(*Group)(nil),                  // 21: ferry.v1.Group
+	(*BroadcastClient)(nil),        // 22: ferry.v1.BroadcastClient
+	(*GroupList)(nil),              // 23: ferry.v1.GroupList
+	(*Change)(nil),                 // 24: ferry.v1.Change
+	(*Growth)(nil),                 // 25: ferry.v1.Growth
+	(*DryRunRequest)(nil),          // 26: ferry.v1.DryRunRequest
+	(*DryRunResponse)(nil),         // 27: ferry.v1.DryRunResponse
+	(*SendRequest)(nil),            // 28: ferry.v1.SendRequest
+	(*Receipt)(nil),                // 29: ferry.v1.Receipt
+	(*SendResponse)(nil),           // 30: ferry.v1.SendResponse
+	(*ReceiveRequest)(nil),         // 31: ferry.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),        // 32: ferry.v1.ReceiveResponse
+	(*TooLarge)(nil),               // 33: ferry.v1.TooLarge
+	(*AckRequest)(nil),             // 34: ferry.v1.AckRequest
+	(*AckResponse)(nil),            // 35: ferry.v1.AckResponse
+	(*ChangeInvisibleRequest)(nil), // 36: ferry.v1.ChangeInvisibleRequest
+	(*HeartbeatRequest)(nil),       // 37: ferry.v1.HeartbeatRequest
+	(*DeadLetterRequest)(nil),      // 38: ferry.v1.DeadLetterRequest
+	(*DeadLetterSelection)(nil),    // 39: ferry.v1.DeadLetterSelection
+	(*DeadLetterOutcome)(nil),      // 40: ferry.v1.DeadLetterOutcome
+	(*ResetRequest)(nil),           // 41: ferry.v1.ResetRequest
+	(*FindRequest)(nil),            // 42: ferry.v1.FindRequest
+	(*Fate)(nil),                   // 43: ferry.v1.Fate
+	(*Found)(nil),                  // 44: ferry.v1.Found
+	(*FoundList)(nil),              // 45: ferry.v1.FoundList
+	(*SkipRequest)(nil),            // 46: ferry.v1.SkipRequest
+	(*DeadLettersRequest)(nil),     // 47: ferry.v1.DeadLettersRequest
+	(*DeadLetterList)(nil),         // 48: ferry.v1.DeadLetterList
+	(*CancelRequest)(nil),          // 49: ferry.v1.CancelRequest
+	(*Cancelled)(nil),              // 50: ferry.v1.Cancelled
+	(*CancelResponse)(nil),         // 51: ferry.v1.CancelResponse
+	(*RescheduleRequest)(nil),      // 52: ferry.v1.RescheduleRequest
+	(*Timer)(nil),                  // 53: ferry.v1.Timer
+	(*TimersRequest)(nil),          // 54: ferry.v1.TimersRequest
+	(*TimerList)(nil),              // 55: ferry.v1.TimerList
+	(*PauseRequest)(nil),           // 56: ferry.v1.PauseRequest
+	(*TriggerResponse)(nil),        // 57: ferry.v1.TriggerResponse
+	(*SyncLiteRequest)(nil),        // 58: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 59: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 60: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 61: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 62: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 63: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 64: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 65: ferry.v1.Transaction
+	(*ChecksRequest)(nil),          // 66: ferry.v1.ChecksRequest
+	(*Check)(nil),                  // 67: ferry.v1.Check
+	(*CheckList)(nil),              // 68: ferry.v1.CheckList
+	(*TransactionsRequest)(nil),    // 69: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 70: ferry.v1.TransactionList
+	(*User)(nil),                   // 71: ferry.v1.User
+	(*UserList)(nil),               // 72: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 73: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 74: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 75: ferry.v1.GrantRequest
+	nil,                            // 76: ferry.v1.DryRunResponse.RefusalsEntry
+	(*Grant)(nil),                  // 77: ferry.v1.Grant
+	(*Member)(nil),                 // 78: ferry.v1.Member
+	(Trouble)(0),                   // 79: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 80: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 81: ferry.v1.Holder
+	(*Fault)(nil),                  // 82: ferry.v1.Fault
+	(*Ranking)(nil),                // 83: ferry.v1.Ranking
+	(*GroupConfig)(nil),            // 84: ferry.v1.GroupConfig
+	(*ClassicRoster)(nil),          // 85: ferry.v1.ClassicRoster
+	(Unheard)(0),                   // 86: ferry.v1.Unheard
+	(*Settings)(nil),               // 87: ferry.v1.Settings
+	(*ScheduleRequest)(nil),        // 88: ferry.v1.ScheduleRequest
+	(*ScheduleName)(nil),           // 89: ferry.v1.ScheduleName
+	(TopicType)(0),                 // 90: ferry.v1.TopicType
+	(*Message)(nil),                // 91: ferry.v1.Message
+	(*Placement)(nil),              // 92: ferry.v1.Placement
+	(*Delivery)(nil),               // 93: ferry.v1.Delivery
+	(*History)(nil),                // 94: ferry.v1.History
+	(Removal)(0),                   // 95: ferry.v1.Removal
+	(LiteAction)(0),                // 96: ferry.v1.LiteAction
+	(*RankRequest)(nil),            // 97: ferry.v1.RankRequest
+	(*OverviewRequest)(nil),        // 98: ferry.v1.OverviewRequest
+	(*HistoryRequest)(nil),         // 99: ferry.v1.HistoryRequest
+	(*ClientsRequest)(nil),         // 100: ferry.v1.ClientsRequest
+	(*DeadLetterSearch)(nil),       // 101: ferry.v1.DeadLetterSearch
+	(*DeadLetterSweep)(nil),        // 102: ferry.v1.DeadLetterSweep
+	(*BrowseRequest)(nil),          // 103: ferry.v1.BrowseRequest
+	(*CountTimersRequest)(nil),     // 104: ferry.v1.CountTimersRequest
+	(*SchedulesRequest)(nil),       // 105: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 106: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 107: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 108: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 109: ferry.v1.ImportStatusRequest
+	(*OverviewResponse)(nil),       // 110: ferry.v1.OverviewResponse
+	(*HistoryResponse)(nil),        // 111: ferry.v1.HistoryResponse
+	(*ClientList)(nil),             // 112: ferry.v1.ClientList
+	(*DeadLetterMatches)(nil),      // 113: ferry.v1.DeadLetterMatches
+	(*BrowsePage)(nil),             // 114: ferry.v1.BrowsePage
+	(*TimerCounts)(nil),            // 115: ferry.v1.TimerCounts
+	(*Schedule)(nil),               // 116: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 117: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 118: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 119: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	76,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	77,  // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	77,  // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
-	77,  // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	77,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	78,  // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	78,  // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
+	78,  // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
 	0,   // 4: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	78,  // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	79,  // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
 	8,   // 6: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
 	10,  // 7: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	79,  // 8: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	79,  // 9: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	19,  // 10: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	80,  // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
-	13,  // 12: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	81,  // 13: ferry.v1.TopicList.ranking:type_name -> ferry.v1.Ranking
-	82,  // 14: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	18,  // 15: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	83,  // 16: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	82,  // 17: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	19,  // 18: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	83,  // 19: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
-	21,  // 20: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
-	84,  // 21: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
-	85,  // 22: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
-	19,  // 23: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
-	20,  // 24: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	81,  // 25: ferry.v1.GroupList.ranking:type_name -> ferry.v1.Ranking
-	86,  // 26: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
-	12,  // 27: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
-	12,  // 28: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
-	5,   // 29: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
-	15,  // 30: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
-	15,  // 31: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
-	5,   // 32: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
-	16,  // 33: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
-	24,  // 34: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
-	87,  // 35: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
-	87,  // 36: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
-	88,  // 37: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
-	89,  // 38: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
-	23,  // 39: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
-	75,  // 40: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
-	90,  // 41: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	91,  // 42: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	28,  // 43: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	92,  // 44: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	32,  // 45: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	83,  // 46: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,   // 47: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	93,  // 48: ferry.v1.Fate.history:type_name -> ferry.v1.History
-	92,  // 49: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,   // 50: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	42,  // 51: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	42,  // 52: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
-	94,  // 53: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
-	43,  // 54: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	92,  // 55: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	83,  // 56: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	49,  // 57: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	52,  // 58: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	28,  // 59: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
-	95,  // 60: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	58,  // 61: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	60,  // 62: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,   // 63: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	92,  // 64: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	66,  // 65: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	64,  // 66: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	76,  // 67: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	70,  // 68: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	76,  // 69: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	83,  // 70: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
-	4,   // 71: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,   // 72: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	77,  // 73: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,   // 74: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,   // 75: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,   // 76: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,   // 77: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,   // 78: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	86,  // 79: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12,  // 80: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12,  // 81: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,   // 82: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,   // 83: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,   // 84: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15,  // 85: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15,  // 86: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,   // 87: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,   // 88: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,   // 89: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	96,  // 90: ferry.v1.Admin.RankTopics:input_type -> ferry.v1.RankRequest
-	96,  // 91: ferry.v1.Admin.RankGroups:input_type -> ferry.v1.RankRequest
-	97,  // 92: ferry.v1.Admin.Overview:input_type -> ferry.v1.OverviewRequest
-	98,  // 93: ferry.v1.Admin.History:input_type -> ferry.v1.HistoryRequest
-	25,  // 94: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
-	27,  // 95: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	30,  // 96: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	33,  // 97: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	35,  // 98: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	36,  // 99: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	99,  // 100: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
-	46,  // 101: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	37,  // 102: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	38,  // 103: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	38,  // 104: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	100, // 105: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	101, // 106: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
-	40,  // 107: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16,  // 108: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17,  // 109: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	41,  // 110: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	102, // 111: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	45,  // 112: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	57,  // 113: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	59,  // 114: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	62,  // 115: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	63,  // 116: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	65,  // 117: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	68,  // 118: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 119: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	51,  // 120: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	53,  // 121: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	103, // 122: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	55,  // 123: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	87,  // 124: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	87,  // 125: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	88,  // 126: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	88,  // 127: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	104, // 128: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	105, // 129: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	106, // 130: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	107, // 131: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	108, // 132: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	72,  // 133: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	73,  // 134: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	74,  // 135: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 136: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 137: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 138: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 139: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 140: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 141: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 142: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 143: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 144: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	86,  // 145: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	86,  // 146: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 147: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 148: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 149: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 150: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14,  // 151: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20,  // 152: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20,  // 153: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 154: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20,  // 155: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22,  // 156: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	14,  // 157: ferry.v1.Admin.RankTopics:output_type -> ferry.v1.TopicList
-	22,  // 158: ferry.v1.Admin.RankGroups:output_type -> ferry.v1.GroupList
-	109, // 159: ferry.v1.Admin.Overview:output_type -> ferry.v1.OverviewResponse
-	110, // 160: ferry.v1.Admin.History:output_type -> ferry.v1.HistoryResponse
-	26,  // 161: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	29,  // 162: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	31,  // 163: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	34,  // 164: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 165: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 166: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	111, // 167: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
-	47,  // 168: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 169: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	39,  // 170: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39,  // 171: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	112, // 172: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	39,  // 173: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19,  // 174: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 175: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 176: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	44,  // 177: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	113, // 178: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	4,   // 179: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 180: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	61,  // 181: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 182: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	64,  // 183: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	67,  // 184: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	69,  // 185: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	50,  // 186: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	52,  // 187: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	54,  // 188: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	114, // 189: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
-	13,  // 190: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	115, // 191: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	115, // 192: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	4,   // 193: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	115, // 194: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	116, // 195: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	115, // 196: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	56,  // 197: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	117, // 198: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	118, // 199: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	70,  // 200: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	70,  // 201: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	70,  // 202: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 203: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	71,  // 204: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	138, // [138:205] is the sub-list for method output_type
-	71,  // [71:138] is the sub-list for method input_type
-	71,  // [71:71] is the sub-list for extension type_name
-	71,  // [71:71] is the sub-list for extension extendee
-	0,   // [0:71] is the sub-list for field type_name
+	80,  // 8: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	80,  // 9: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	20,  // 10: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	81,  // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	14,  // 12: ferry.v1.Topic.parts:type_name -> ferry.v1.TopicPart
+	82,  // 13: ferry.v1.Topic.fault:type_name -> ferry.v1.Fault
+	13,  // 14: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
+	83,  // 15: ferry.v1.TopicList.ranking:type_name -> ferry.v1.Ranking
+	84,  // 16: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	19,  // 17: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	82,  // 18: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	84,  // 19: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	20,  // 20: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	82,  // 21: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	22,  // 22: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
+	85,  // 23: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
+	86,  // 24: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
+	20,  // 25: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	21,  // 26: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	83,  // 27: ferry.v1.GroupList.ranking:type_name -> ferry.v1.Ranking
+	87,  // 28: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
+	12,  // 29: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
+	12,  // 30: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
+	5,   // 31: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
+	16,  // 32: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
+	16,  // 33: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
+	5,   // 34: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
+	17,  // 35: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
+	25,  // 36: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
+	88,  // 37: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
+	88,  // 38: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
+	89,  // 39: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
+	90,  // 40: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
+	24,  // 41: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
+	76,  // 42: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
+	91,  // 43: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	92,  // 44: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	29,  // 45: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	93,  // 46: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	33,  // 47: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	82,  // 48: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,   // 49: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	94,  // 50: ferry.v1.Fate.history:type_name -> ferry.v1.History
+	93,  // 51: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,   // 52: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	43,  // 53: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	43,  // 54: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
+	95,  // 55: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
+	44,  // 56: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	93,  // 57: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	82,  // 58: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	50,  // 59: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	53,  // 60: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	29,  // 61: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
+	96,  // 62: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	59,  // 63: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	61,  // 64: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,   // 65: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	93,  // 66: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	67,  // 67: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	65,  // 68: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	77,  // 69: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	71,  // 70: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	77,  // 71: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	82,  // 72: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	4,   // 73: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,   // 74: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	78,  // 75: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,   // 76: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,   // 77: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,   // 78: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,   // 79: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,   // 80: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	87,  // 81: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12,  // 82: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 83: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,   // 84: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,   // 85: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,   // 86: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	16,  // 87: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	16,  // 88: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,   // 89: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,   // 90: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,   // 91: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	97,  // 92: ferry.v1.Admin.RankTopics:input_type -> ferry.v1.RankRequest
+	97,  // 93: ferry.v1.Admin.RankGroups:input_type -> ferry.v1.RankRequest
+	98,  // 94: ferry.v1.Admin.Overview:input_type -> ferry.v1.OverviewRequest
+	99,  // 95: ferry.v1.Admin.History:input_type -> ferry.v1.HistoryRequest
+	26,  // 96: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	28,  // 97: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	31,  // 98: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	34,  // 99: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	36,  // 100: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	37,  // 101: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	100, // 102: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
+	47,  // 103: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	38,  // 104: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	39,  // 105: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	39,  // 106: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	101, // 107: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	102, // 108: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	41,  // 109: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	17,  // 110: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	18,  // 111: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	42,  // 112: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	103, // 113: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	46,  // 114: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	58,  // 115: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	60,  // 116: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	63,  // 117: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	64,  // 118: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	66,  // 119: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	69,  // 120: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	49,  // 121: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	52,  // 122: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	54,  // 123: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	104, // 124: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	56,  // 125: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	88,  // 126: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	88,  // 127: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	89,  // 128: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	89,  // 129: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	105, // 130: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	106, // 131: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	107, // 132: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	108, // 133: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	109, // 134: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	73,  // 135: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	74,  // 136: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	75,  // 137: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 138: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 139: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 140: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 141: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 142: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 143: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 144: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 145: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 146: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	87,  // 147: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	87,  // 148: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 149: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 150: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 151: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 152: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	15,  // 153: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	21,  // 154: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	21,  // 155: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 156: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	21,  // 157: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	23,  // 158: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	15,  // 159: ferry.v1.Admin.RankTopics:output_type -> ferry.v1.TopicList
+	23,  // 160: ferry.v1.Admin.RankGroups:output_type -> ferry.v1.GroupList
+	110, // 161: ferry.v1.Admin.Overview:output_type -> ferry.v1.OverviewResponse
+	111, // 162: ferry.v1.Admin.History:output_type -> ferry.v1.HistoryResponse
+	27,  // 163: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	30,  // 164: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	32,  // 165: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	35,  // 166: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 167: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 168: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	112, // 169: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
+	48,  // 170: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 171: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	40,  // 172: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	40,  // 173: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	113, // 174: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	40,  // 175: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	20,  // 176: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 177: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 178: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	45,  // 179: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	114, // 180: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	4,   // 181: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 182: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	62,  // 183: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 184: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	65,  // 185: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	68,  // 186: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	70,  // 187: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	51,  // 188: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	53,  // 189: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	55,  // 190: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	115, // 191: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
+	13,  // 192: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	116, // 193: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	116, // 194: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	4,   // 195: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	116, // 196: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	117, // 197: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	116, // 198: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	57,  // 199: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	118, // 200: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	119, // 201: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	71,  // 202: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	71,  // 203: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	71,  // 204: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 205: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	72,  // 206: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	140, // [140:207] is the sub-list for method output_type
+	73,  // [73:140] is the sub-list for method input_type
+	73,  // [73:73] is the sub-list for extension type_name
+	73,  // [73:73] is the sub-list for extension extendee
+	0,   // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -6836,7 +6952,7 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_schedule_proto_init()
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[8].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[19].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{
 		(*Change_SetSettings)(nil),
 		(*Change_CreateTopic)(nil),
 		(*Change_UpdateTopic)(nil),
@@ -6850,27 +6966,27 @@ func file_ferry_v1_admin_proto_init() {
 		(*Change_UpdateSchedule)(nil),
 		(*Change_DeleteSchedule)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[23].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[36].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[38].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[25].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[27].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[37].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[47].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[54].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[40].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[48].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[50].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[55].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[66].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[67].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   72,
+			NumMessages:   73,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

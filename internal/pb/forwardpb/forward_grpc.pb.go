@@ -30,80 +30,84 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Leader_Send_FullMethodName               = "/ferry.forward.v1.Leader/Send"
-	Leader_NoteUnanswered_FullMethodName     = "/ferry.forward.v1.Leader/NoteUnanswered"
-	Leader_Receive_FullMethodName            = "/ferry.forward.v1.Leader/Receive"
-	Leader_Tie_FullMethodName                = "/ferry.forward.v1.Leader/Tie"
-	Leader_Ack_FullMethodName                = "/ferry.forward.v1.Leader/Ack"
-	Leader_ChangeInvisible_FullMethodName    = "/ferry.forward.v1.Leader/ChangeInvisible"
-	Leader_Renew_FullMethodName              = "/ferry.forward.v1.Leader/Renew"
-	Leader_TakeBack_FullMethodName           = "/ferry.forward.v1.Leader/TakeBack"
-	Leader_Presence_FullMethodName           = "/ferry.forward.v1.Leader/Presence"
-	Leader_LeaveGroup_FullMethodName         = "/ferry.forward.v1.Leader/LeaveGroup"
-	Leader_Pull_FullMethodName               = "/ferry.forward.v1.Leader/Pull"
-	Leader_Commit_FullMethodName             = "/ferry.forward.v1.Leader/Commit"
-	Leader_SendBack_FullMethodName           = "/ferry.forward.v1.Leader/SendBack"
-	Leader_QueuePosition_FullMethodName      = "/ferry.forward.v1.Leader/QueuePosition"
-	Leader_DescribeQueues_FullMethodName     = "/ferry.forward.v1.Leader/DescribeQueues"
-	Leader_ReadMessages_FullMethodName       = "/ferry.forward.v1.Leader/ReadMessages"
-	Leader_JoinRoster_FullMethodName         = "/ferry.forward.v1.Leader/JoinRoster"
-	Leader_LeaveRoster_FullMethodName        = "/ferry.forward.v1.Leader/LeaveRoster"
-	Leader_ListPeers_FullMethodName          = "/ferry.forward.v1.Leader/ListPeers"
-	Leader_LockQueues_FullMethodName         = "/ferry.forward.v1.Leader/LockQueues"
-	Leader_Change_FullMethodName             = "/ferry.forward.v1.Leader/Change"
-	Leader_ChangeLevel3_FullMethodName       = "/ferry.forward.v1.Leader/ChangeLevel3"
-	Leader_DryRun_FullMethodName             = "/ferry.forward.v1.Leader/DryRun"
-	Leader_ChangeUser_FullMethodName         = "/ferry.forward.v1.Leader/ChangeUser"
-	Leader_ChangeMonitor_FullMethodName      = "/ferry.forward.v1.Leader/ChangeMonitor"
-	Leader_DeadLetter_FullMethodName         = "/ferry.forward.v1.Leader/DeadLetter"
-	Leader_RedriveDeadLetters_FullMethodName = "/ferry.forward.v1.Leader/RedriveDeadLetters"
-	Leader_PurgeDeadLetters_FullMethodName   = "/ferry.forward.v1.Leader/PurgeDeadLetters"
-	Leader_SweepDeadLetters_FullMethodName   = "/ferry.forward.v1.Leader/SweepDeadLetters"
-	Leader_SearchDeadLetters_FullMethodName  = "/ferry.forward.v1.Leader/SearchDeadLetters"
-	Leader_SyncLite_FullMethodName           = "/ferry.forward.v1.Leader/SyncLite"
-	Leader_DeleteLiteTopic_FullMethodName    = "/ferry.forward.v1.Leader/DeleteLiteTopic"
-	Leader_EndTransaction_FullMethodName     = "/ferry.forward.v1.Leader/EndTransaction"
-	Leader_CancelTimers_FullMethodName       = "/ferry.forward.v1.Leader/CancelTimers"
-	Leader_RescheduleTimer_FullMethodName    = "/ferry.forward.v1.Leader/RescheduleTimer"
-	Leader_CreateSchedule_FullMethodName     = "/ferry.forward.v1.Leader/CreateSchedule"
-	Leader_UpdateSchedule_FullMethodName     = "/ferry.forward.v1.Leader/UpdateSchedule"
-	Leader_DeleteSchedule_FullMethodName     = "/ferry.forward.v1.Leader/DeleteSchedule"
-	Leader_TriggerSchedule_FullMethodName    = "/ferry.forward.v1.Leader/TriggerSchedule"
-	Leader_DescribeSchedule_FullMethodName   = "/ferry.forward.v1.Leader/DescribeSchedule"
-	Leader_ListSchedules_FullMethodName      = "/ferry.forward.v1.Leader/ListSchedules"
-	Leader_JoinCluster_FullMethodName        = "/ferry.forward.v1.Leader/JoinCluster"
-	Leader_RemoveNode_FullMethodName         = "/ferry.forward.v1.Leader/RemoveNode"
-	Leader_TransferLeader_FullMethodName     = "/ferry.forward.v1.Leader/TransferLeader"
-	Leader_VerifyCluster_FullMethodName      = "/ferry.forward.v1.Leader/VerifyCluster"
-	Leader_FeatureLevel_FullMethodName       = "/ferry.forward.v1.Leader/FeatureLevel"
-	Leader_GetSettings_FullMethodName        = "/ferry.forward.v1.Leader/GetSettings"
-	Leader_Import_FullMethodName             = "/ferry.forward.v1.Leader/Import"
-	Leader_DescribeImport_FullMethodName     = "/ferry.forward.v1.Leader/DescribeImport"
-	Leader_DescribeTopic_FullMethodName      = "/ferry.forward.v1.Leader/DescribeTopic"
-	Leader_DescribeGroup_FullMethodName      = "/ferry.forward.v1.Leader/DescribeGroup"
-	Leader_ListTopics_FullMethodName         = "/ferry.forward.v1.Leader/ListTopics"
-	Leader_ListGroups_FullMethodName         = "/ferry.forward.v1.Leader/ListGroups"
-	Leader_RankTopics_FullMethodName         = "/ferry.forward.v1.Leader/RankTopics"
-	Leader_RankGroups_FullMethodName         = "/ferry.forward.v1.Leader/RankGroups"
-	Leader_Overview_FullMethodName           = "/ferry.forward.v1.Leader/Overview"
-	Leader_ListUsers_FullMethodName          = "/ferry.forward.v1.Leader/ListUsers"
-	Leader_ListTimers_FullMethodName         = "/ferry.forward.v1.Leader/ListTimers"
-	Leader_CountTimers_FullMethodName        = "/ferry.forward.v1.Leader/CountTimers"
-	Leader_BrowseMessages_FullMethodName     = "/ferry.forward.v1.Leader/BrowseMessages"
-	Leader_ListTransactions_FullMethodName   = "/ferry.forward.v1.Leader/ListTransactions"
-	Leader_ListLiteTopics_FullMethodName     = "/ferry.forward.v1.Leader/ListLiteTopics"
-	Leader_SearchTransactions_FullMethodName = "/ferry.forward.v1.Leader/SearchTransactions"
-	Leader_SearchLiteTopics_FullMethodName   = "/ferry.forward.v1.Leader/SearchLiteTopics"
-	Leader_CountHeld_FullMethodName          = "/ferry.forward.v1.Leader/CountHeld"
-	Leader_ListDeadLetters_FullMethodName    = "/ferry.forward.v1.Leader/ListDeadLetters"
-	Leader_FindMessages_FullMethodName       = "/ferry.forward.v1.Leader/FindMessages"
-	Leader_ReadIndex_FullMethodName          = "/ferry.forward.v1.Leader/ReadIndex"
-	Leader_Settle_FullMethodName             = "/ferry.forward.v1.Leader/Settle"
-	Leader_TopicConfig_FullMethodName        = "/ferry.forward.v1.Leader/TopicConfig"
-	Leader_GroupConfig_FullMethodName        = "/ferry.forward.v1.Leader/GroupConfig"
-	Leader_Locate_FullMethodName             = "/ferry.forward.v1.Leader/Locate"
-	Leader_UsersIndex_FullMethodName         = "/ferry.forward.v1.Leader/UsersIndex"
-	Leader_Moment_FullMethodName             = "/ferry.forward.v1.Leader/Moment"
+	Leader_Send_FullMethodName                  = "/ferry.forward.v1.Leader/Send"
+	Leader_NoteUnanswered_FullMethodName        = "/ferry.forward.v1.Leader/NoteUnanswered"
+	Leader_Receive_FullMethodName               = "/ferry.forward.v1.Leader/Receive"
+	Leader_Tie_FullMethodName                   = "/ferry.forward.v1.Leader/Tie"
+	Leader_Ack_FullMethodName                   = "/ferry.forward.v1.Leader/Ack"
+	Leader_ChangeInvisible_FullMethodName       = "/ferry.forward.v1.Leader/ChangeInvisible"
+	Leader_Renew_FullMethodName                 = "/ferry.forward.v1.Leader/Renew"
+	Leader_TakeBack_FullMethodName              = "/ferry.forward.v1.Leader/TakeBack"
+	Leader_Presence_FullMethodName              = "/ferry.forward.v1.Leader/Presence"
+	Leader_LeaveGroup_FullMethodName            = "/ferry.forward.v1.Leader/LeaveGroup"
+	Leader_Pull_FullMethodName                  = "/ferry.forward.v1.Leader/Pull"
+	Leader_Commit_FullMethodName                = "/ferry.forward.v1.Leader/Commit"
+	Leader_SendBack_FullMethodName              = "/ferry.forward.v1.Leader/SendBack"
+	Leader_QueuePosition_FullMethodName         = "/ferry.forward.v1.Leader/QueuePosition"
+	Leader_DescribeQueues_FullMethodName        = "/ferry.forward.v1.Leader/DescribeQueues"
+	Leader_ReadMessages_FullMethodName          = "/ferry.forward.v1.Leader/ReadMessages"
+	Leader_JoinRoster_FullMethodName            = "/ferry.forward.v1.Leader/JoinRoster"
+	Leader_LeaveRoster_FullMethodName           = "/ferry.forward.v1.Leader/LeaveRoster"
+	Leader_ListPeers_FullMethodName             = "/ferry.forward.v1.Leader/ListPeers"
+	Leader_LockQueues_FullMethodName            = "/ferry.forward.v1.Leader/LockQueues"
+	Leader_Change_FullMethodName                = "/ferry.forward.v1.Leader/Change"
+	Leader_ChangeLevel3_FullMethodName          = "/ferry.forward.v1.Leader/ChangeLevel3"
+	Leader_DryRun_FullMethodName                = "/ferry.forward.v1.Leader/DryRun"
+	Leader_ChangeUser_FullMethodName            = "/ferry.forward.v1.Leader/ChangeUser"
+	Leader_ChangeMonitor_FullMethodName         = "/ferry.forward.v1.Leader/ChangeMonitor"
+	Leader_DeadLetter_FullMethodName            = "/ferry.forward.v1.Leader/DeadLetter"
+	Leader_RedriveDeadLetters_FullMethodName    = "/ferry.forward.v1.Leader/RedriveDeadLetters"
+	Leader_PurgeDeadLetters_FullMethodName      = "/ferry.forward.v1.Leader/PurgeDeadLetters"
+	Leader_SweepDeadLetters_FullMethodName      = "/ferry.forward.v1.Leader/SweepDeadLetters"
+	Leader_SearchDeadLetters_FullMethodName     = "/ferry.forward.v1.Leader/SearchDeadLetters"
+	Leader_SyncLite_FullMethodName              = "/ferry.forward.v1.Leader/SyncLite"
+	Leader_DeleteLiteTopic_FullMethodName       = "/ferry.forward.v1.Leader/DeleteLiteTopic"
+	Leader_EndTransaction_FullMethodName        = "/ferry.forward.v1.Leader/EndTransaction"
+	Leader_CancelTimers_FullMethodName          = "/ferry.forward.v1.Leader/CancelTimers"
+	Leader_RescheduleTimer_FullMethodName       = "/ferry.forward.v1.Leader/RescheduleTimer"
+	Leader_CreateSchedule_FullMethodName        = "/ferry.forward.v1.Leader/CreateSchedule"
+	Leader_UpdateSchedule_FullMethodName        = "/ferry.forward.v1.Leader/UpdateSchedule"
+	Leader_DeleteSchedule_FullMethodName        = "/ferry.forward.v1.Leader/DeleteSchedule"
+	Leader_TriggerSchedule_FullMethodName       = "/ferry.forward.v1.Leader/TriggerSchedule"
+	Leader_DescribeSchedule_FullMethodName      = "/ferry.forward.v1.Leader/DescribeSchedule"
+	Leader_ListSchedules_FullMethodName         = "/ferry.forward.v1.Leader/ListSchedules"
+	Leader_JoinCluster_FullMethodName           = "/ferry.forward.v1.Leader/JoinCluster"
+	Leader_RemoveNode_FullMethodName            = "/ferry.forward.v1.Leader/RemoveNode"
+	Leader_TransferLeader_FullMethodName        = "/ferry.forward.v1.Leader/TransferLeader"
+	Leader_VerifyCluster_FullMethodName         = "/ferry.forward.v1.Leader/VerifyCluster"
+	Leader_FeatureLevel_FullMethodName          = "/ferry.forward.v1.Leader/FeatureLevel"
+	Leader_GetSettings_FullMethodName           = "/ferry.forward.v1.Leader/GetSettings"
+	Leader_Import_FullMethodName                = "/ferry.forward.v1.Leader/Import"
+	Leader_DescribeImport_FullMethodName        = "/ferry.forward.v1.Leader/DescribeImport"
+	Leader_DescribeTopic_FullMethodName         = "/ferry.forward.v1.Leader/DescribeTopic"
+	Leader_DescribeGroup_FullMethodName         = "/ferry.forward.v1.Leader/DescribeGroup"
+	Leader_ListTopics_FullMethodName            = "/ferry.forward.v1.Leader/ListTopics"
+	Leader_ListGroups_FullMethodName            = "/ferry.forward.v1.Leader/ListGroups"
+	Leader_RankTopics_FullMethodName            = "/ferry.forward.v1.Leader/RankTopics"
+	Leader_RankGroups_FullMethodName            = "/ferry.forward.v1.Leader/RankGroups"
+	Leader_Overview_FullMethodName              = "/ferry.forward.v1.Leader/Overview"
+	Leader_ListUsers_FullMethodName             = "/ferry.forward.v1.Leader/ListUsers"
+	Leader_ListTimers_FullMethodName            = "/ferry.forward.v1.Leader/ListTimers"
+	Leader_CountTimers_FullMethodName           = "/ferry.forward.v1.Leader/CountTimers"
+	Leader_BrowseMessages_FullMethodName        = "/ferry.forward.v1.Leader/BrowseMessages"
+	Leader_ListTransactions_FullMethodName      = "/ferry.forward.v1.Leader/ListTransactions"
+	Leader_ListLiteTopics_FullMethodName        = "/ferry.forward.v1.Leader/ListLiteTopics"
+	Leader_SearchTransactions_FullMethodName    = "/ferry.forward.v1.Leader/SearchTransactions"
+	Leader_SearchLiteTopics_FullMethodName      = "/ferry.forward.v1.Leader/SearchLiteTopics"
+	Leader_CountHeld_FullMethodName             = "/ferry.forward.v1.Leader/CountHeld"
+	Leader_ListDeadLetters_FullMethodName       = "/ferry.forward.v1.Leader/ListDeadLetters"
+	Leader_FindMessages_FullMethodName          = "/ferry.forward.v1.Leader/FindMessages"
+	Leader_ReadIndex_FullMethodName             = "/ferry.forward.v1.Leader/ReadIndex"
+	Leader_Settle_FullMethodName                = "/ferry.forward.v1.Leader/Settle"
+	Leader_TopicConfig_FullMethodName           = "/ferry.forward.v1.Leader/TopicConfig"
+	Leader_GroupConfig_FullMethodName           = "/ferry.forward.v1.Leader/GroupConfig"
+	Leader_Locate_FullMethodName                = "/ferry.forward.v1.Leader/Locate"
+	Leader_Follow_FullMethodName                = "/ferry.forward.v1.Leader/Follow"
+	Leader_ListOrphans_FullMethodName           = "/ferry.forward.v1.Leader/ListOrphans"
+	Leader_FindClaim_FullMethodName             = "/ferry.forward.v1.Leader/FindClaim"
+	Leader_CreateClaimedSchedule_FullMethodName = "/ferry.forward.v1.Leader/CreateClaimedSchedule"
+	Leader_UsersIndex_FullMethodName            = "/ferry.forward.v1.Leader/UsersIndex"
+	Leader_Moment_FullMethodName                = "/ferry.forward.v1.Leader/Moment"
 )
 
 // LeaderClient is the client API for Leader service.
@@ -207,6 +211,13 @@ type LeaderClient interface {
 	GroupConfig(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.GroupConfig, error)
 	// Asked of the catalog. It takes no barrier either.
 	Locate(ctx context.Context, in *Use, opts ...grpc.CallOption) (*Location, error)
+	// Asked of a shard, with the revision that it is to reach.
+	Follow(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Followed, error)
+	// Asked of a shard: some of the topics and groups that a recovery of the catalog has lost.
+	ListOrphans(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*statepb.Adopt, error)
+	// Asked of the catalog. The generation is 0 if the name has no claim.
+	FindClaim(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*statepb.ScheduleClaim, error)
+	CreateClaimedSchedule(ctx context.Context, in *ClaimedSchedule, opts ...grpc.CallOption) (*apipb.Schedule, error)
 	// Returns the index of the latest change to a user.
 	UsersIndex(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*statepb.Result, error)
 	// Returns the lease clock and the end of the commit log.
@@ -941,6 +952,46 @@ func (c *leaderClient) Locate(ctx context.Context, in *Use, opts ...grpc.CallOpt
 	return out, nil
 }
 
+func (c *leaderClient) Follow(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Followed, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Followed)
+	err := c.cc.Invoke(ctx, Leader_Follow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ListOrphans(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*statepb.Adopt, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(statepb.Adopt)
+	err := c.cc.Invoke(ctx, Leader_ListOrphans_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) FindClaim(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*statepb.ScheduleClaim, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(statepb.ScheduleClaim)
+	err := c.cc.Invoke(ctx, Leader_FindClaim_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) CreateClaimedSchedule(ctx context.Context, in *ClaimedSchedule, opts ...grpc.CallOption) (*apipb.Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Schedule)
+	err := c.cc.Invoke(ctx, Leader_CreateClaimedSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) UsersIndex(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*statepb.Result, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(statepb.Result)
@@ -1062,6 +1113,13 @@ type LeaderServer interface {
 	GroupConfig(context.Context, *apipb.Name) (*apipb.GroupConfig, error)
 	// Asked of the catalog. It takes no barrier either.
 	Locate(context.Context, *Use) (*Location, error)
+	// Asked of a shard, with the revision that it is to reach.
+	Follow(context.Context, *apipb.Empty) (*Followed, error)
+	// Asked of a shard: some of the topics and groups that a recovery of the catalog has lost.
+	ListOrphans(context.Context, *apipb.Empty) (*statepb.Adopt, error)
+	// Asked of the catalog. The generation is 0 if the name has no claim.
+	FindClaim(context.Context, *apipb.Name) (*statepb.ScheduleClaim, error)
+	CreateClaimedSchedule(context.Context, *ClaimedSchedule) (*apipb.Schedule, error)
 	// Returns the index of the latest change to a user.
 	UsersIndex(context.Context, *apipb.Empty) (*statepb.Result, error)
 	// Returns the lease clock and the end of the commit log.
@@ -1290,6 +1348,18 @@ func (UnimplementedLeaderServer) GroupConfig(context.Context, *apipb.Name) (*api
 }
 func (UnimplementedLeaderServer) Locate(context.Context, *Use) (*Location, error) {
 	return nil, status.Error(codes.Unimplemented, "method Locate not implemented")
+}
+func (UnimplementedLeaderServer) Follow(context.Context, *apipb.Empty) (*Followed, error) {
+	return nil, status.Error(codes.Unimplemented, "method Follow not implemented")
+}
+func (UnimplementedLeaderServer) ListOrphans(context.Context, *apipb.Empty) (*statepb.Adopt, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListOrphans not implemented")
+}
+func (UnimplementedLeaderServer) FindClaim(context.Context, *apipb.Name) (*statepb.ScheduleClaim, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindClaim not implemented")
+}
+func (UnimplementedLeaderServer) CreateClaimedSchedule(context.Context, *ClaimedSchedule) (*apipb.Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateClaimedSchedule not implemented")
 }
 func (UnimplementedLeaderServer) UsersIndex(context.Context, *apipb.Empty) (*statepb.Result, error) {
 	return nil, status.Error(codes.Unimplemented, "method UsersIndex not implemented")
@@ -2613,6 +2683,78 @@ func _Leader_Locate_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_Follow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).Follow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_Follow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).Follow(ctx, req.(*apipb.Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ListOrphans_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ListOrphans(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ListOrphans_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ListOrphans(ctx, req.(*apipb.Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_FindClaim_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Name)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).FindClaim(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_FindClaim_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).FindClaim(ctx, req.(*apipb.Name))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_CreateClaimedSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClaimedSchedule)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).CreateClaimedSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_CreateClaimedSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).CreateClaimedSchedule(ctx, req.(*ClaimedSchedule))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_UsersIndex_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.Empty)
 	if err := dec(in); err != nil {
@@ -2943,6 +3085,22 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Locate",
 			Handler:    _Leader_Locate_Handler,
+		},
+		{
+			MethodName: "Follow",
+			Handler:    _Leader_Follow_Handler,
+		},
+		{
+			MethodName: "ListOrphans",
+			Handler:    _Leader_ListOrphans_Handler,
+		},
+		{
+			MethodName: "FindClaim",
+			Handler:    _Leader_FindClaim_Handler,
+		},
+		{
+			MethodName: "CreateClaimedSchedule",
+			Handler:    _Leader_CreateClaimedSchedule_Handler,
 		},
 		{
 			MethodName: "UsersIndex",

@@ -9,6 +9,8 @@
 package forwardpb
 
 import (
+	apipb "github.com/ferrymq/ferry/internal/pb/apipb"
+	statepb "github.com/ferrymq/ferry/internal/pb/statepb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -29,7 +31,9 @@ type Use struct {
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	// The call makes what is missing, as far as auto-create allows.
-	Creates       bool `protobuf:"varint,3,opt,name=creates,proto3" json:"creates,omitempty"`
+	Creates bool `protobuf:"varint,3,opt,name=creates,proto3" json:"creates,omitempty"`
+	// With creates: the group becomes a lite group of the topic.
+	Lite          bool `protobuf:"varint,4,opt,name=lite,proto3" json:"lite,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,6 +85,13 @@ func (x *Use) GetGroup() string {
 func (x *Use) GetCreates() bool {
 	if x != nil {
 		return x.Creates
+	}
+	return false
+}
+
+func (x *Use) GetLite() bool {
+	if x != nil {
+		return x.Lite
 	}
 	return false
 }
@@ -201,15 +212,122 @@ func (x *LeaderHint) GetPeerAddress() string {
 	return ""
 }
 
+// A shard that has followed the catalog as far as the call asked.
+type Followed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Room          *statepb.ShardRoom     `protobuf:"bytes,2,opt,name=room,proto3" json:"room,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Followed) Reset() {
+	*x = Followed{}
+	mi := &file_ferry_forward_v1_routing_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Followed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Followed) ProtoMessage() {}
+
+func (x *Followed) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_routing_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Followed.ProtoReflect.Descriptor instead.
+func (*Followed) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_routing_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Followed) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Followed) GetRoom() *statepb.ShardRoom {
+	if x != nil {
+		return x.Room
+	}
+	return nil
+}
+
+// A new schedule, whose name the catalog has given to the shard.
+type ClaimedSchedule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Request       *apipb.ScheduleRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	Generation    uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimedSchedule) Reset() {
+	*x = ClaimedSchedule{}
+	mi := &file_ferry_forward_v1_routing_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimedSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimedSchedule) ProtoMessage() {}
+
+func (x *ClaimedSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_routing_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimedSchedule.ProtoReflect.Descriptor instead.
+func (*ClaimedSchedule) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_routing_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ClaimedSchedule) GetRequest() *apipb.ScheduleRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *ClaimedSchedule) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 var File_ferry_forward_v1_routing_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_routing_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/routing.proto\x12\x10ferry.forward.v1\"K\n" +
+	"\x1eferry/forward/v1/routing.proto\x12\x10ferry.forward.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x17ferry/v1/schedule.proto\"_\n" +
 	"\x03Use\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x18\n" +
-	"\acreates\x18\x03 \x01(\bR\acreates\">\n" +
+	"\acreates\x18\x03 \x01(\bR\acreates\x12\x12\n" +
+	"\x04lite\x18\x04 \x01(\bR\x04lite\">\n" +
 	"\bLocation\x12\x16\n" +
 	"\x06shards\x18\x01 \x03(\rR\x06shards\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\"d\n" +
@@ -218,7 +336,15 @@ const file_ferry_forward_v1_routing_proto_rawDesc = "" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1d\n" +
 	"\n" +
 	"replica_id\x18\x02 \x01(\tR\treplicaId\x12!\n" +
-	"\fpeer_address\x18\x03 \x01(\tR\vpeerAddressB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
+	"\fpeer_address\x18\x03 \x01(\tR\vpeerAddress\"U\n" +
+	"\bFollowed\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x12-\n" +
+	"\x04room\x18\x02 \x01(\v2\x19.ferry.state.v1.ShardRoomR\x04room\"f\n" +
+	"\x0fClaimedSchedule\x123\n" +
+	"\arequest\x18\x01 \x01(\v2\x19.ferry.v1.ScheduleRequestR\arequest\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generationB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
 
 var (
 	file_ferry_forward_v1_routing_proto_rawDescOnce sync.Once
@@ -232,18 +358,24 @@ func file_ferry_forward_v1_routing_proto_rawDescGZIP() []byte {
 	return file_ferry_forward_v1_routing_proto_rawDescData
 }
 
-var file_ferry_forward_v1_routing_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_ferry_forward_v1_routing_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_ferry_forward_v1_routing_proto_goTypes = []any{
-	(*Use)(nil),        // 0: ferry.forward.v1.Use
-	(*Location)(nil),   // 1: ferry.forward.v1.Location
-	(*LeaderHint)(nil), // 2: ferry.forward.v1.LeaderHint
+	(*Use)(nil),                   // 0: ferry.forward.v1.Use
+	(*Location)(nil),              // 1: ferry.forward.v1.Location
+	(*LeaderHint)(nil),            // 2: ferry.forward.v1.LeaderHint
+	(*Followed)(nil),              // 3: ferry.forward.v1.Followed
+	(*ClaimedSchedule)(nil),       // 4: ferry.forward.v1.ClaimedSchedule
+	(*statepb.ShardRoom)(nil),     // 5: ferry.state.v1.ShardRoom
+	(*apipb.ScheduleRequest)(nil), // 6: ferry.v1.ScheduleRequest
 }
 var file_ferry_forward_v1_routing_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	5, // 0: ferry.forward.v1.Followed.room:type_name -> ferry.state.v1.ShardRoom
+	6, // 1: ferry.forward.v1.ClaimedSchedule.request:type_name -> ferry.v1.ScheduleRequest
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_ferry_forward_v1_routing_proto_init() }
@@ -257,7 +389,7 @@ func file_ferry_forward_v1_routing_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_routing_proto_rawDesc), len(file_ferry_forward_v1_routing_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

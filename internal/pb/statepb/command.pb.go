@@ -97,7 +97,10 @@ type Command struct {
 	// There may be others, so it forgets none.
 	KeepFilters bool `protobuf:"varint,101,opt,name=keep_filters,json=keepFilters,proto3" json:"keep_filters,omitempty"`
 	// With an update_group that turns broadcast on: the clients that are connected.
+	// A follow_catalog may turn it on too, for its last entry.
 	Connected []*Connected `protobuf:"bytes,102,rep,name=connected,proto3" json:"connected,omitempty"`
+	// With a command that may give the catalog a topic: the shards that answered.
+	Rooms []*ShardRoom `protobuf:"bytes,103,rep,name=rooms,proto3" json:"rooms,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Barrier
@@ -150,6 +153,15 @@ type Command struct {
 	//	*Command_DeleteSchedule
 	//	*Command_TriggerSchedule
 	//	*Command_FireSchedules
+	//	*Command_Split
+	//	*Command_FillCatalog
+	//	*Command_FollowCatalog
+	//	*Command_ConfirmShard
+	//	*Command_UseNames
+	//	*Command_Adopt
+	//	*Command_ClaimSchedule
+	//	*Command_VoidClaims
+	//	*Command_DropClaims
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -216,6 +228,13 @@ func (x *Command) GetKeepFilters() bool {
 func (x *Command) GetConnected() []*Connected {
 	if x != nil {
 		return x.Connected
+	}
+	return nil
+}
+
+func (x *Command) GetRooms() []*ShardRoom {
+	if x != nil {
+		return x.Rooms
 	}
 	return nil
 }
@@ -677,6 +696,87 @@ func (x *Command) GetFireSchedules() *FireSchedules {
 	return nil
 }
 
+func (x *Command) GetSplit() *Split {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Split); ok {
+			return x.Split
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetFillCatalog() *FillCatalog {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_FillCatalog); ok {
+			return x.FillCatalog
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetFollowCatalog() *FollowCatalog {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_FollowCatalog); ok {
+			return x.FollowCatalog
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetConfirmShard() *ConfirmShard {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ConfirmShard); ok {
+			return x.ConfirmShard
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetUseNames() *UseNames {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_UseNames); ok {
+			return x.UseNames
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAdopt() *Adopt {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Adopt); ok {
+			return x.Adopt
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetClaimSchedule() *ScheduleClaim {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ClaimSchedule); ok {
+			return x.ClaimSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetVoidClaims() *ScheduleClaims {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_VoidClaims); ok {
+			return x.VoidClaims
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetDropClaims() *ScheduleClaims {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_DropClaims); ok {
+			return x.DropClaims
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -886,6 +986,45 @@ type Command_FireSchedules struct {
 	FireSchedules *FireSchedules `protobuf:"bytes,83,opt,name=fire_schedules,json=fireSchedules,proto3,oneof"`
 }
 
+type Command_Split struct {
+	Split *Split `protobuf:"bytes,90,opt,name=split,proto3,oneof"`
+}
+
+type Command_FillCatalog struct {
+	FillCatalog *FillCatalog `protobuf:"bytes,91,opt,name=fill_catalog,json=fillCatalog,proto3,oneof"`
+}
+
+type Command_FollowCatalog struct {
+	FollowCatalog *FollowCatalog `protobuf:"bytes,92,opt,name=follow_catalog,json=followCatalog,proto3,oneof"`
+}
+
+type Command_ConfirmShard struct {
+	ConfirmShard *ConfirmShard `protobuf:"bytes,93,opt,name=confirm_shard,json=confirmShard,proto3,oneof"`
+}
+
+type Command_UseNames struct {
+	UseNames *UseNames `protobuf:"bytes,94,opt,name=use_names,json=useNames,proto3,oneof"`
+}
+
+type Command_Adopt struct {
+	Adopt *Adopt `protobuf:"bytes,95,opt,name=adopt,proto3,oneof"`
+}
+
+type Command_ClaimSchedule struct {
+	// In the catalog: claims a name, or claims it anew, unless another shard has the claim.
+	ClaimSchedule *ScheduleClaim `protobuf:"bytes,96,opt,name=claim_schedule,json=claimSchedule,proto3,oneof"`
+}
+
+type Command_VoidClaims struct {
+	// In a shard: voids those of the claims that have no schedule.
+	VoidClaims *ScheduleClaims `protobuf:"bytes,97,opt,name=void_claims,json=voidClaims,proto3,oneof"`
+}
+
+type Command_DropClaims struct {
+	// In the catalog: drops claims that are void, unless they have been made anew.
+	DropClaims *ScheduleClaims `protobuf:"bytes,98,opt,name=drop_claims,json=dropClaims,proto3,oneof"`
+}
+
 func (*Command_Barrier) isCommand_Kind() {}
 
 func (*Command_Produce) isCommand_Kind() {}
@@ -985,6 +1124,24 @@ func (*Command_DeleteSchedule) isCommand_Kind() {}
 func (*Command_TriggerSchedule) isCommand_Kind() {}
 
 func (*Command_FireSchedules) isCommand_Kind() {}
+
+func (*Command_Split) isCommand_Kind() {}
+
+func (*Command_FillCatalog) isCommand_Kind() {}
+
+func (*Command_FollowCatalog) isCommand_Kind() {}
+
+func (*Command_ConfirmShard) isCommand_Kind() {}
+
+func (*Command_UseNames) isCommand_Kind() {}
+
+func (*Command_Adopt) isCommand_Kind() {}
+
+func (*Command_ClaimSchedule) isCommand_Kind() {}
+
+func (*Command_VoidClaims) isCommand_Kind() {}
+
+func (*Command_DropClaims) isCommand_Kind() {}
 
 // A consumer of a group, as far as the leader has seen it.
 type Connected struct {
@@ -1198,8 +1355,10 @@ type Produce struct {
 	// The sender of transactions.
 	Producer string `protobuf:"bytes,3,opt,name=producer,proto3" json:"producer,omitempty"`
 	// As in ferry.v1.SendRequest. From feature level 3.
-	Token         uint64 `protobuf:"fixed64,4,opt,name=token,proto3" json:"token,omitempty"`
-	After         uint64 `protobuf:"fixed64,5,opt,name=after,proto3" json:"after,omitempty"`
+	Token uint64 `protobuf:"fixed64,4,opt,name=token,proto3" json:"token,omitempty"`
+	After uint64 `protobuf:"fixed64,5,opt,name=after,proto3" json:"after,omitempty"`
+	// In a split cluster: the revision of the catalog by which it was routed.
+	Revision      uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1265,6 +1424,13 @@ func (x *Produce) GetToken() uint64 {
 func (x *Produce) GetAfter() uint64 {
 	if x != nil {
 		return x.After
+	}
+	return 0
+}
+
+func (x *Produce) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
 	}
 	return 0
 }
@@ -1855,9 +2021,11 @@ type PutSchedule struct {
 	Paused  *bool     `protobuf:"varint,5,opt,name=paused,proto3,oneof" json:"paused,omitempty"`
 	Timing  *Timing   `protobuf:"bytes,6,opt,name=timing,proto3" json:"timing,omitempty"`
 	// With timing: the stored next tick, the one that replaces it, and the ticks that this passes over.
-	ExpectedMs    int64  `protobuf:"varint,7,opt,name=expected_ms,json=expectedMs,proto3" json:"expected_ms,omitempty"`
-	NextMs        int64  `protobuf:"varint,8,opt,name=next_ms,json=nextMs,proto3" json:"next_ms,omitempty"`
-	Missed        uint64 `protobuf:"varint,9,opt,name=missed,proto3" json:"missed,omitempty"`
+	ExpectedMs int64  `protobuf:"varint,7,opt,name=expected_ms,json=expectedMs,proto3" json:"expected_ms,omitempty"`
+	NextMs     int64  `protobuf:"varint,8,opt,name=next_ms,json=nextMs,proto3" json:"next_ms,omitempty"`
+	Missed     uint64 `protobuf:"varint,9,opt,name=missed,proto3" json:"missed,omitempty"`
+	// With create, in a split cluster: the generation of its ScheduleClaim.
+	Claim         uint64 `protobuf:"varint,10,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1951,6 +2119,13 @@ func (x *PutSchedule) GetNextMs() int64 {
 func (x *PutSchedule) GetMissed() uint64 {
 	if x != nil {
 		return x.Missed
+	}
+	return 0
+}
+
+func (x *PutSchedule) GetClaim() uint64 {
+	if x != nil {
+		return x.Claim
 	}
 	return 0
 }
@@ -3182,8 +3357,12 @@ type Result struct {
 	// Where the next pull or the next step of a reschedule starts, or where a sweep of dead letters ends.
 	Next uint64 `protobuf:"varint,31,opt,name=next,proto3" json:"next,omitempty"`
 	// The queues whose locks were granted or renewed.
-	Locked        []*QueueName          `protobuf:"bytes,50,rep,name=locked,proto3" json:"locked,omitempty"`
-	Imported      *apipb.ImportResponse `protobuf:"bytes,70,opt,name=imported,proto3" json:"imported,omitempty"`
+	Locked   []*QueueName          `protobuf:"bytes,50,rep,name=locked,proto3" json:"locked,omitempty"`
+	Imported *apipb.ImportResponse `protobuf:"bytes,70,opt,name=imported,proto3" json:"imported,omitempty"`
+	// The claim that a name now has, or those that are void.
+	Claims []*ScheduleClaim `protobuf:"bytes,80,rep,name=claims,proto3" json:"claims,omitempty"`
+	// In the catalog: its revision after the command.
+	Revision      uint64 `protobuf:"varint,81,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3384,6 +3563,20 @@ func (x *Result) GetImported() *apipb.ImportResponse {
 		return x.Imported
 	}
 	return nil
+}
+
+func (x *Result) GetClaims() []*ScheduleClaim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
+func (x *Result) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
 }
 
 // A dead letter that was still in its queue when a command came to take it.
@@ -3962,14 +4155,15 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xff\x17\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xe4\x1c\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12$\n" +
 	"\x0efilters_in_use\x18d \x03(\x06R\ffiltersInUse\x12!\n" +
 	"\fkeep_filters\x18e \x01(\bR\vkeepFilters\x127\n" +
-	"\tconnected\x18f \x03(\v2\x19.ferry.state.v1.ConnectedR\tconnected\x123\n" +
+	"\tconnected\x18f \x03(\v2\x19.ferry.state.v1.ConnectedR\tconnected\x12/\n" +
+	"\x05rooms\x18g \x03(\v2\x19.ferry.state.v1.ShardRoomR\x05rooms\x123\n" +
 	"\abarrier\x18\x03 \x01(\v2\x17.ferry.state.v1.BarrierH\x00R\abarrier\x123\n" +
 	"\aproduce\x18\x04 \x01(\v2\x17.ferry.state.v1.ProduceH\x00R\aproduce\x12*\n" +
 	"\x04fire\x18\x05 \x01(\v2\x14.ferry.state.v1.FireH\x00R\x04fire\x12-\n" +
@@ -4030,7 +4224,18 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\fput_schedule\x18P \x01(\v2\x1b.ferry.state.v1.PutScheduleH\x00R\vputSchedule\x12K\n" +
 	"\x0fdelete_schedule\x18Q \x01(\v2 .ferry.state.v1.ScheduleRevisionH\x00R\x0edeleteSchedule\x12L\n" +
 	"\x10trigger_schedule\x18R \x01(\v2\x1f.ferry.state.v1.TriggerScheduleH\x00R\x0ftriggerSchedule\x12F\n" +
-	"\x0efire_schedules\x18S \x01(\v2\x1d.ferry.state.v1.FireSchedulesH\x00R\rfireSchedulesB\x06\n" +
+	"\x0efire_schedules\x18S \x01(\v2\x1d.ferry.state.v1.FireSchedulesH\x00R\rfireSchedules\x12-\n" +
+	"\x05split\x18Z \x01(\v2\x15.ferry.state.v1.SplitH\x00R\x05split\x12@\n" +
+	"\ffill_catalog\x18[ \x01(\v2\x1b.ferry.state.v1.FillCatalogH\x00R\vfillCatalog\x12F\n" +
+	"\x0efollow_catalog\x18\\ \x01(\v2\x1d.ferry.state.v1.FollowCatalogH\x00R\rfollowCatalog\x12C\n" +
+	"\rconfirm_shard\x18] \x01(\v2\x1c.ferry.state.v1.ConfirmShardH\x00R\fconfirmShard\x127\n" +
+	"\tuse_names\x18^ \x01(\v2\x18.ferry.state.v1.UseNamesH\x00R\buseNames\x12-\n" +
+	"\x05adopt\x18_ \x01(\v2\x15.ferry.state.v1.AdoptH\x00R\x05adopt\x12F\n" +
+	"\x0eclaim_schedule\x18` \x01(\v2\x1d.ferry.state.v1.ScheduleClaimH\x00R\rclaimSchedule\x12A\n" +
+	"\vvoid_claims\x18a \x01(\v2\x1e.ferry.state.v1.ScheduleClaimsH\x00R\n" +
+	"voidClaims\x12A\n" +
+	"\vdrop_claims\x18b \x01(\v2\x1e.ferry.state.v1.ScheduleClaimsH\x00R\n" +
+	"dropClaimsB\x06\n" +
 	"\x04kind\"@\n" +
 	"\tConnected\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x16\n" +
@@ -4042,13 +4247,14 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06rotate\x18\x02 \x01(\v2\x17.ferry.v1.RotateRequestH\x00R\x06rotate\x12.\n" +
 	"\x05grant\x18\x03 \x01(\v2\x16.ferry.v1.GrantRequestH\x00R\x05grant\x12(\n" +
 	"\x06delete\x18\x04 \x01(\v2\x0e.ferry.v1.NameH\x00R\x06deleteB\b\n" +
-	"\x06change\"\x9d\x01\n" +
+	"\x06change\"\xb9\x01\n" +
 	"\aProduce\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x124\n" +
 	"\bmessages\x18\x02 \x03(\v2\x18.ferry.state.v1.ProducedR\bmessages\x12\x1a\n" +
 	"\bproducer\x18\x03 \x01(\tR\bproducer\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\x06R\x05token\x12\x14\n" +
-	"\x05after\x18\x05 \x01(\x06R\x05after\"\xc2\x03\n" +
+	"\x05after\x18\x05 \x01(\x06R\x05after\x12\x1a\n" +
+	"\brevision\x18\x06 \x01(\x04R\brevision\"\xc2\x03\n" +
 	"\bProduced\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12'\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x13.ferry.v1.TopicTypeR\x04type\x12\x1a\n" +
@@ -4100,7 +4306,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04cron\x18\x01 \x01(\tR\x04cron\x12\x12\n" +
 	"\x04zone\x18\x02 \x01(\tR\x04zone\x12\x19\n" +
 	"\bevery_ms\x18\x03 \x01(\x03R\aeveryMs\x12\x19\n" +
-	"\bsince_ms\x18\x04 \x01(\x03R\asinceMs\"\xd7\x02\n" +
+	"\bsince_ms\x18\x04 \x01(\x03R\asinceMs\"\xed\x02\n" +
 	"\vPutSchedule\x12<\n" +
 	"\bschedule\x18\x01 \x01(\v2 .ferry.state.v1.ScheduleRevisionR\bschedule\x12\x16\n" +
 	"\x06create\x18\x02 \x01(\bR\x06create\x12\x14\n" +
@@ -4111,7 +4317,9 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\vexpected_ms\x18\a \x01(\x03R\n" +
 	"expectedMs\x12\x17\n" +
 	"\anext_ms\x18\b \x01(\x03R\x06nextMs\x12\x16\n" +
-	"\x06missed\x18\t \x01(\x04R\x06missedB\t\n" +
+	"\x06missed\x18\t \x01(\x04R\x06missed\x12\x14\n" +
+	"\x05claim\x18\n" +
+	" \x01(\x04R\x05claimB\t\n" +
 	"\a_paused\"n\n" +
 	"\x0fTriggerSchedule\x12<\n" +
 	"\bschedule\x18\x01 \x01(\v2 .ferry.state.v1.ScheduleRevisionR\bschedule\x12\x1d\n" +
@@ -4210,7 +4418,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\fRemoveMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\tsuccessor\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\tsuccessor\"\b\n" +
-	"\x06Verify\"\xa8\a\n" +
+	"\x06Verify\"\xfb\a\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12%\n" +
 	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x12\x19\n" +
@@ -4238,7 +4446,9 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\acrowded\x18\x1e \x01(\bR\acrowded\x12\x12\n" +
 	"\x04next\x18\x1f \x01(\x04R\x04next\x121\n" +
 	"\x06locked\x182 \x03(\v2\x19.ferry.state.v1.QueueNameR\x06locked\x124\n" +
-	"\bimported\x18F \x01(\v2\x18.ferry.v1.ImportResponseR\bimported\"[\n" +
+	"\bimported\x18F \x01(\v2\x18.ferry.v1.ImportResponseR\bimported\x125\n" +
+	"\x06claims\x18P \x03(\v2\x1d.ferry.state.v1.ScheduleClaimR\x06claims\x12\x1a\n" +
+	"\brevision\x18Q \x01(\x04R\brevision\"[\n" +
 	"\x06Letter\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1d\n" +
 	"\n" +
@@ -4344,143 +4554,163 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*Leave_Consumer)(nil),          // 40: ferry.state.v1.Leave.Consumer
 	(*DeadLetter_Source)(nil),       // 41: ferry.state.v1.DeadLetter.Source
 	(*Cleanup_Lapsed)(nil),          // 42: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil),   // 43: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),      // 44: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),              // 45: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),      // 46: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),          // 47: ferry.v1.Settings
-	(*apipb.Member)(nil),            // 48: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),      // 49: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),      // 50: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),     // 51: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),       // 52: ferry.v1.SkipRequest
-	(*apipb.ForgetRequest)(nil),     // 53: ferry.v1.ForgetRequest
-	(*Pull)(nil),                    // 54: ferry.state.v1.Pull
-	(*Commit)(nil),                  // 55: ferry.state.v1.Commit
-	(*SendBack)(nil),                // 56: ferry.state.v1.SendBack
-	(*Lapse)(nil),                   // 57: ferry.state.v1.Lapse
-	(*CountReads)(nil),              // 58: ferry.state.v1.CountReads
-	(*JoinRoster)(nil),              // 59: ferry.state.v1.JoinRoster
-	(*LeaveRoster)(nil),             // 60: ferry.state.v1.LeaveRoster
-	(*LockQueues)(nil),              // 61: ferry.state.v1.LockQueues
-	(*ExpireLocks)(nil),             // 62: ferry.state.v1.ExpireLocks
-	(*apipb.CreateUserRequest)(nil), // 63: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 64: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 65: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 66: ferry.v1.TopicType
-	(*apipb.ImportRequest)(nil),     // 67: ferry.v1.ImportRequest
-	(*Filter)(nil),                  // 68: ferry.state.v1.Filter
-	(*apipb.Fault)(nil),             // 69: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 70: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 71: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 72: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 73: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 74: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 75: ferry.v1.User
-	(*QueueName)(nil),               // 76: ferry.state.v1.QueueName
-	(*apipb.ImportResponse)(nil),    // 77: ferry.v1.ImportResponse
-	(*apipb.Placement)(nil),         // 78: ferry.v1.Placement
+	(*ShardRoom)(nil),               // 43: ferry.state.v1.ShardRoom
+	(*apipb.SyncLiteRequest)(nil),   // 44: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 45: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 46: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 47: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 48: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 49: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 50: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 51: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 52: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 53: ferry.v1.SkipRequest
+	(*apipb.ForgetRequest)(nil),     // 54: ferry.v1.ForgetRequest
+	(*Pull)(nil),                    // 55: ferry.state.v1.Pull
+	(*Commit)(nil),                  // 56: ferry.state.v1.Commit
+	(*SendBack)(nil),                // 57: ferry.state.v1.SendBack
+	(*Lapse)(nil),                   // 58: ferry.state.v1.Lapse
+	(*CountReads)(nil),              // 59: ferry.state.v1.CountReads
+	(*JoinRoster)(nil),              // 60: ferry.state.v1.JoinRoster
+	(*LeaveRoster)(nil),             // 61: ferry.state.v1.LeaveRoster
+	(*LockQueues)(nil),              // 62: ferry.state.v1.LockQueues
+	(*ExpireLocks)(nil),             // 63: ferry.state.v1.ExpireLocks
+	(*Split)(nil),                   // 64: ferry.state.v1.Split
+	(*FillCatalog)(nil),             // 65: ferry.state.v1.FillCatalog
+	(*FollowCatalog)(nil),           // 66: ferry.state.v1.FollowCatalog
+	(*ConfirmShard)(nil),            // 67: ferry.state.v1.ConfirmShard
+	(*UseNames)(nil),                // 68: ferry.state.v1.UseNames
+	(*Adopt)(nil),                   // 69: ferry.state.v1.Adopt
+	(*ScheduleClaim)(nil),           // 70: ferry.state.v1.ScheduleClaim
+	(*ScheduleClaims)(nil),          // 71: ferry.state.v1.ScheduleClaims
+	(*apipb.CreateUserRequest)(nil), // 72: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 73: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 74: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 75: ferry.v1.TopicType
+	(*apipb.ImportRequest)(nil),     // 76: ferry.v1.ImportRequest
+	(*Filter)(nil),                  // 77: ferry.state.v1.Filter
+	(*apipb.Fault)(nil),             // 78: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 79: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 80: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 81: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 82: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 83: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 84: ferry.v1.User
+	(*QueueName)(nil),               // 85: ferry.state.v1.QueueName
+	(*apipb.ImportResponse)(nil),    // 86: ferry.v1.ImportResponse
+	(*apipb.Placement)(nil),         // 87: ferry.v1.Placement
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
-	2,  // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
-	3,  // 1: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
-	5,  // 2: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
-	8,  // 3: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
-	19, // 4: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	28, // 5: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	29, // 6: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	30, // 7: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	31, // 8: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	43, // 9: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	44, // 10: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	44, // 11: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	45, // 12: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	46, // 13: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	46, // 14: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	45, // 15: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	47, // 16: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	48, // 17: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	32, // 18: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	33, // 19: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
-	10, // 20: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
-	11, // 21: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	49, // 22: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
-	18, // 23: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
-	20, // 24: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	23, // 25: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	24, // 26: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	25, // 27: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	26, // 28: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	50, // 29: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	51, // 30: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	52, // 31: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	27, // 32: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
-	4,  // 33: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	53, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
-	21, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
-	45, // 36: ferry.state.v1.Command.list_queues:type_name -> ferry.v1.Name
-	54, // 37: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
-	55, // 38: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
-	56, // 39: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
-	57, // 40: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
-	58, // 41: ferry.state.v1.Command.count_reads:type_name -> ferry.state.v1.CountReads
-	59, // 42: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
-	60, // 43: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
-	61, // 44: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
-	62, // 45: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
-	7,  // 46: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
-	14, // 47: ferry.state.v1.Command.put_schedule:type_name -> ferry.state.v1.PutSchedule
-	12, // 48: ferry.state.v1.Command.delete_schedule:type_name -> ferry.state.v1.ScheduleRevision
-	15, // 49: ferry.state.v1.Command.trigger_schedule:type_name -> ferry.state.v1.TriggerSchedule
-	16, // 50: ferry.state.v1.Command.fire_schedules:type_name -> ferry.state.v1.FireSchedules
-	63, // 51: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	64, // 52: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	65, // 53: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	45, // 54: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	6,  // 55: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	66, // 56: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	67, // 57: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
-	6,  // 58: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
-	39, // 59: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	9,  // 60: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	9,  // 61: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	12, // 62: ferry.state.v1.PutSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
-	6,  // 63: ferry.state.v1.PutSchedule.message:type_name -> ferry.state.v1.Produced
-	13, // 64: ferry.state.v1.PutSchedule.timing:type_name -> ferry.state.v1.Timing
-	12, // 65: ferry.state.v1.TriggerSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
-	17, // 66: ferry.state.v1.FireSchedules.ticks:type_name -> ferry.state.v1.Tick
-	68, // 67: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	27, // 68: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	22, // 69: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	40, // 70: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	27, // 71: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	27, // 72: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	41, // 73: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	42, // 74: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	48, // 75: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	69, // 76: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	37, // 77: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	38, // 78: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	69, // 79: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	70, // 80: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	71, // 81: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	72, // 82: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	47, // 83: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	36, // 84: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	73, // 85: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	74, // 86: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	35, // 87: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	75, // 88: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	76, // 89: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
-	77, // 90: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
-	69, // 91: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 92: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	78, // 93: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
-	94, // [94:94] is the sub-list for method output_type
-	94, // [94:94] is the sub-list for method input_type
-	94, // [94:94] is the sub-list for extension type_name
-	94, // [94:94] is the sub-list for extension extendee
-	0,  // [0:94] is the sub-list for field type_name
+	2,   // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
+	43,  // 1: ferry.state.v1.Command.rooms:type_name -> ferry.state.v1.ShardRoom
+	3,   // 2: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
+	5,   // 3: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
+	8,   // 4: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
+	19,  // 5: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
+	28,  // 6: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	29,  // 7: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	30,  // 8: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	31,  // 9: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	44,  // 10: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	45,  // 11: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	45,  // 12: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	46,  // 13: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	47,  // 14: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	47,  // 15: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	46,  // 16: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	48,  // 17: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	49,  // 18: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	32,  // 19: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	33,  // 20: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	10,  // 21: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
+	11,  // 22: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
+	50,  // 23: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	18,  // 24: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
+	20,  // 25: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
+	23,  // 26: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	24,  // 27: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	25,  // 28: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	26,  // 29: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	51,  // 30: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	52,  // 31: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	53,  // 32: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	27,  // 33: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	4,   // 34: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
+	54,  // 35: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	21,  // 36: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
+	46,  // 37: ferry.state.v1.Command.list_queues:type_name -> ferry.v1.Name
+	55,  // 38: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
+	56,  // 39: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
+	57,  // 40: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
+	58,  // 41: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
+	59,  // 42: ferry.state.v1.Command.count_reads:type_name -> ferry.state.v1.CountReads
+	60,  // 43: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
+	61,  // 44: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
+	62,  // 45: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
+	63,  // 46: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
+	7,   // 47: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
+	14,  // 48: ferry.state.v1.Command.put_schedule:type_name -> ferry.state.v1.PutSchedule
+	12,  // 49: ferry.state.v1.Command.delete_schedule:type_name -> ferry.state.v1.ScheduleRevision
+	15,  // 50: ferry.state.v1.Command.trigger_schedule:type_name -> ferry.state.v1.TriggerSchedule
+	16,  // 51: ferry.state.v1.Command.fire_schedules:type_name -> ferry.state.v1.FireSchedules
+	64,  // 52: ferry.state.v1.Command.split:type_name -> ferry.state.v1.Split
+	65,  // 53: ferry.state.v1.Command.fill_catalog:type_name -> ferry.state.v1.FillCatalog
+	66,  // 54: ferry.state.v1.Command.follow_catalog:type_name -> ferry.state.v1.FollowCatalog
+	67,  // 55: ferry.state.v1.Command.confirm_shard:type_name -> ferry.state.v1.ConfirmShard
+	68,  // 56: ferry.state.v1.Command.use_names:type_name -> ferry.state.v1.UseNames
+	69,  // 57: ferry.state.v1.Command.adopt:type_name -> ferry.state.v1.Adopt
+	70,  // 58: ferry.state.v1.Command.claim_schedule:type_name -> ferry.state.v1.ScheduleClaim
+	71,  // 59: ferry.state.v1.Command.void_claims:type_name -> ferry.state.v1.ScheduleClaims
+	71,  // 60: ferry.state.v1.Command.drop_claims:type_name -> ferry.state.v1.ScheduleClaims
+	72,  // 61: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	73,  // 62: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	74,  // 63: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	46,  // 64: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,   // 65: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	75,  // 66: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	76,  // 67: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
+	6,   // 68: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
+	39,  // 69: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	9,   // 70: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	9,   // 71: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	12,  // 72: ferry.state.v1.PutSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
+	6,   // 73: ferry.state.v1.PutSchedule.message:type_name -> ferry.state.v1.Produced
+	13,  // 74: ferry.state.v1.PutSchedule.timing:type_name -> ferry.state.v1.Timing
+	12,  // 75: ferry.state.v1.TriggerSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
+	17,  // 76: ferry.state.v1.FireSchedules.ticks:type_name -> ferry.state.v1.Tick
+	77,  // 77: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	27,  // 78: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	22,  // 79: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	40,  // 80: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	27,  // 81: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	27,  // 82: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	41,  // 83: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	42,  // 84: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	49,  // 85: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	78,  // 86: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	37,  // 87: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	38,  // 88: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	78,  // 89: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	79,  // 90: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	80,  // 91: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	81,  // 92: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	48,  // 93: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	36,  // 94: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	82,  // 95: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	83,  // 96: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	35,  // 97: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	84,  // 98: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	85,  // 99: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
+	86,  // 100: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
+	70,  // 101: ferry.state.v1.Result.claims:type_name -> ferry.state.v1.ScheduleClaim
+	78,  // 102: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,   // 103: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	87,  // 104: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	105, // [105:105] is the sub-list for method output_type
+	105, // [105:105] is the sub-list for method input_type
+	105, // [105:105] is the sub-list for extension type_name
+	105, // [105:105] is the sub-list for extension extendee
+	0,   // [0:105] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -4488,6 +4718,7 @@ func file_ferry_state_v1_command_proto_init() {
 	if File_ferry_state_v1_command_proto != nil {
 		return
 	}
+	file_ferry_state_v1_catalog_proto_init()
 	file_ferry_state_v1_filter_proto_init()
 	file_ferry_state_v1_pull_proto_init()
 	file_ferry_state_v1_roster_proto_init()
@@ -4542,6 +4773,15 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_DeleteSchedule)(nil),
 		(*Command_TriggerSchedule)(nil),
 		(*Command_FireSchedules)(nil),
+		(*Command_Split)(nil),
+		(*Command_FillCatalog)(nil),
+		(*Command_FollowCatalog)(nil),
+		(*Command_ConfirmShard)(nil),
+		(*Command_UseNames)(nil),
+		(*Command_Adopt)(nil),
+		(*Command_ClaimSchedule)(nil),
+		(*Command_VoidClaims)(nil),
+		(*Command_DropClaims)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[3].OneofWrappers = []any{
 		(*ChangeUser_Create)(nil),

@@ -9,6 +9,7 @@
 package statepb
 
 import (
+	apipb "github.com/ferrymq/ferry/internal/pb/apipb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -33,9 +34,24 @@ type Sharding struct {
 	// In the catalog: it has all that shard 0 had at the split.
 	Filled bool `protobuf:"varint,3,opt,name=filled,proto3" json:"filled,omitempty"`
 	// In the catalog: every shard, in order of id.
-	Placements    []*ShardPlacement `protobuf:"bytes,4,rep,name=placements,proto3" json:"placements,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Placements []*ShardPlacement `protobuf:"bytes,4,rep,name=placements,proto3" json:"placements,omitempty"`
+	// In shard 0: as in Split.
+	Founders []*apipb.Member `protobuf:"bytes,10,rep,name=founders,proto3" json:"founders,omitempty"`
+	// In a shard: how far it has read the catalog's changes. Only a name's latest change is listed,
+	// so the revision stays behind until the cursor has reached the end.
+	Cursor uint64 `protobuf:"varint,11,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// In the catalog: the revision at which it began, or was last forked. In a shard: that of the
+	// catalog which the cursor reads, or 0 if its names have yet to be compared with the catalog's.
+	History uint64 `protobuf:"varint,12,opt,name=history,proto3" json:"history,omitempty"`
+	// In the catalog: the revisions that its forks have skipped.
+	Lost []*Revisions `protobuf:"bytes,13,rep,name=lost,proto3" json:"lost,omitempty"`
+	// In the catalog: how many ScheduleClaim rows it has, and the last that the fill made.
+	Claims         uint64 `protobuf:"varint,14,opt,name=claims,proto3" json:"claims,omitempty"`
+	FilledSchedule string `protobuf:"bytes,15,opt,name=filled_schedule,json=filledSchedule,proto3" json:"filled_schedule,omitempty"`
+	// In a shard: claims up to this generation make no schedule.
+	VoidGeneration uint64 `protobuf:"varint,16,opt,name=void_generation,json=voidGeneration,proto3" json:"void_generation,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Sharding) Reset() {
@@ -94,6 +110,55 @@ func (x *Sharding) GetPlacements() []*ShardPlacement {
 		return x.Placements
 	}
 	return nil
+}
+
+func (x *Sharding) GetFounders() []*apipb.Member {
+	if x != nil {
+		return x.Founders
+	}
+	return nil
+}
+
+func (x *Sharding) GetCursor() uint64 {
+	if x != nil {
+		return x.Cursor
+	}
+	return 0
+}
+
+func (x *Sharding) GetHistory() uint64 {
+	if x != nil {
+		return x.History
+	}
+	return 0
+}
+
+func (x *Sharding) GetLost() []*Revisions {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
+func (x *Sharding) GetClaims() uint64 {
+	if x != nil {
+		return x.Claims
+	}
+	return 0
+}
+
+func (x *Sharding) GetFilledSchedule() string {
+	if x != nil {
+		return x.FilledSchedule
+	}
+	return ""
+}
+
+func (x *Sharding) GetVoidGeneration() uint64 {
+	if x != nil {
+		return x.VoidGeneration
+	}
+	return 0
 }
 
 // Where a shard's replicas are. Nodes go by name, which outlasts a repair.
@@ -172,14 +237,22 @@ var File_ferry_state_v1_sharding_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_sharding_proto_rawDesc = "" +
 	"\n" +
-	"\x1dferry/state/v1/sharding.proto\x12\x0eferry.state.v1\"\x94\x01\n" +
+	"\x1dferry/state/v1/sharding.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x14ferry/v1/types.proto\"\x8d\x03\n" +
 	"\bSharding\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06filled\x18\x03 \x01(\bR\x06filled\x12>\n" +
 	"\n" +
 	"placements\x18\x04 \x03(\v2\x1e.ferry.state.v1.ShardPlacementR\n" +
-	"placements\"p\n" +
+	"placements\x12,\n" +
+	"\bfounders\x18\n" +
+	" \x03(\v2\x10.ferry.v1.MemberR\bfounders\x12\x16\n" +
+	"\x06cursor\x18\v \x01(\x04R\x06cursor\x12\x18\n" +
+	"\ahistory\x18\f \x01(\x04R\ahistory\x12-\n" +
+	"\x04lost\x18\r \x03(\v2\x19.ferry.state.v1.RevisionsR\x04lost\x12\x16\n" +
+	"\x06claims\x18\x0e \x01(\x04R\x06claims\x12'\n" +
+	"\x0ffilled_schedule\x18\x0f \x01(\tR\x0efilledSchedule\x12'\n" +
+	"\x0fvoid_generation\x18\x10 \x01(\x04R\x0evoidGeneration\"p\n" +
 	"\x0eShardPlacement\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1a\n" +
 	"\breplicas\x18\x02 \x03(\tR\breplicas\x12\x12\n" +
@@ -202,14 +275,18 @@ var file_ferry_state_v1_sharding_proto_msgTypes = make([]protoimpl.MessageInfo, 
 var file_ferry_state_v1_sharding_proto_goTypes = []any{
 	(*Sharding)(nil),       // 0: ferry.state.v1.Sharding
 	(*ShardPlacement)(nil), // 1: ferry.state.v1.ShardPlacement
+	(*apipb.Member)(nil),   // 2: ferry.v1.Member
+	(*Revisions)(nil),      // 3: ferry.state.v1.Revisions
 }
 var file_ferry_state_v1_sharding_proto_depIdxs = []int32{
 	1, // 0: ferry.state.v1.Sharding.placements:type_name -> ferry.state.v1.ShardPlacement
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2, // 1: ferry.state.v1.Sharding.founders:type_name -> ferry.v1.Member
+	3, // 2: ferry.state.v1.Sharding.lost:type_name -> ferry.state.v1.Revisions
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_sharding_proto_init() }
@@ -217,6 +294,7 @@ func file_ferry_state_v1_sharding_proto_init() {
 	if File_ferry_state_v1_sharding_proto != nil {
 		return
 	}
+	file_ferry_state_v1_catalog_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -826,9 +826,11 @@ type Topic struct {
 	// The rest is set once the cluster has been split. The shards that hold it, in their fixed order.
 	Shards []uint32 `protobuf:"varint,5,rep,packed,name=shards,proto3" json:"shards,omitempty"`
 	// The catalog's revision at its latest change.
-	Revision      uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Revision uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	// That of its creation, which tells apart the topics that have had one name. 0 is before the split.
+	CreatedRevision uint64 `protobuf:"varint,7,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Topic) Reset() {
@@ -903,6 +905,83 @@ func (x *Topic) GetRevision() uint64 {
 	return 0
 }
 
+func (x *Topic) GetCreatedRevision() uint64 {
+	if x != nil {
+		return x.CreatedRevision
+	}
+	return 0
+}
+
+// A deleted topic or group, in the catalog. Its name cannot be used until the row is gone.
+type Tombstone struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Group    bool                   `protobuf:"varint,2,opt,name=group,proto3" json:"group,omitempty"`
+	Revision uint64                 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Those that have yet to confirm.
+	Shards        []uint32 `protobuf:"varint,4,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tombstone) Reset() {
+	*x = Tombstone{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tombstone) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tombstone) ProtoMessage() {}
+
+func (x *Tombstone) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
+func (*Tombstone) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Tombstone) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tombstone) GetGroup() bool {
+	if x != nil {
+		return x.Group
+	}
+	return false
+}
+
+func (x *Tombstone) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Tombstone) GetShards() []uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
 type Group struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -914,14 +993,17 @@ type Group struct {
 	// From feature level 3: it has been FIFO since it was created.
 	AlwaysFifo bool `protobuf:"varint,6,opt,name=always_fifo,json=alwaysFifo,proto3" json:"always_fifo,omitempty"`
 	// As in Topic.
-	Revision      uint64 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision        uint64 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
+	CreatedRevision uint64 `protobuf:"varint,8,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
+	// In the catalog: when start_latest was last turned on.
+	LatestSinceMs int64 `protobuf:"varint,9,opt,name=latest_since_ms,json=latestSinceMs,proto3" json:"latest_since_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1015,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1028,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Group) GetId() uint64 {
@@ -998,6 +1080,20 @@ func (x *Group) GetRevision() uint64 {
 	return 0
 }
 
+func (x *Group) GetCreatedRevision() uint64 {
+	if x != nil {
+		return x.CreatedRevision
+	}
+	return 0
+}
+
+func (x *Group) GetLatestSinceMs() int64 {
+	if x != nil {
+		return x.LatestSinceMs
+	}
+	return 0
+}
+
 // A client of a broadcast group. It has cursors of its own, under its id, as a group does.
 type BroadcastClient struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1017,7 +1113,7 @@ type BroadcastClient struct {
 
 func (x *BroadcastClient) Reset() {
 	*x = BroadcastClient{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1125,7 @@ func (x *BroadcastClient) String() string {
 func (*BroadcastClient) ProtoMessage() {}
 
 func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1138,7 @@ func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BroadcastClient.ProtoReflect.Descriptor instead.
 func (*BroadcastClient) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BroadcastClient) GetId() uint64 {
@@ -1125,7 +1221,7 @@ type Index struct {
 
 func (x *Index) Reset() {
 	*x = Index{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1233,7 @@ func (x *Index) String() string {
 func (*Index) ProtoMessage() {}
 
 func (x *Index) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1246,7 @@ func (x *Index) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Index.ProtoReflect.Descriptor instead.
 func (*Index) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Index) GetFirst() uint64 {
@@ -1250,7 +1346,7 @@ type QueueLists struct {
 
 func (x *QueueLists) Reset() {
 	*x = QueueLists{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1358,7 @@ func (x *QueueLists) String() string {
 func (*QueueLists) ProtoMessage() {}
 
 func (x *QueueLists) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1371,7 @@ func (x *QueueLists) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueLists.ProtoReflect.Descriptor instead.
 func (*QueueLists) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *QueueLists) GetSpreads() []*QueueLists_Spread {
@@ -1362,7 +1458,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1470,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1483,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Cursor) GetFloor() uint64 {
@@ -1606,7 +1702,7 @@ type QueueProgress struct {
 
 func (x *QueueProgress) Reset() {
 	*x = QueueProgress{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1714,7 @@ func (x *QueueProgress) String() string {
 func (*QueueProgress) ProtoMessage() {}
 
 func (x *QueueProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1727,7 @@ func (x *QueueProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueProgress.ProtoReflect.Descriptor instead.
 func (*QueueProgress) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *QueueProgress) GetFrontier() uint64 {
@@ -1670,7 +1766,7 @@ type Selector struct {
 
 func (x *Selector) Reset() {
 	*x = Selector{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1778,7 @@ func (x *Selector) String() string {
 func (*Selector) ProtoMessage() {}
 
 func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1791,7 @@ func (x *Selector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selector.ProtoReflect.Descriptor instead.
 func (*Selector) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Selector) GetFilter() *Filter {
@@ -1766,7 +1862,7 @@ type LeaseState struct {
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1874,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1887,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LeaseState) GetAttempt() uint32 {
@@ -1982,7 +2078,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1994,7 +2090,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2007,7 +2103,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Transaction) GetPosition() uint64 {
@@ -2107,7 +2203,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2119,7 +2215,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2132,7 +2228,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Schedule) GetName() string {
@@ -2250,7 +2346,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2262,7 +2358,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2275,7 +2371,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{19}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Manifest) GetIndex() uint64 {
@@ -2332,7 +2428,7 @@ type Garbage struct {
 
 func (x *Garbage) Reset() {
 	*x = Garbage{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2440,7 @@ func (x *Garbage) String() string {
 func (*Garbage) ProtoMessage() {}
 
 func (x *Garbage) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,7 +2453,7 @@ func (x *Garbage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
 func (*Garbage) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{20}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Garbage) GetDeadBytes() int64 {
@@ -2413,7 +2509,7 @@ type QueueLists_Spread struct {
 
 func (x *QueueLists_Spread) Reset() {
 	*x = QueueLists_Spread{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2425,7 +2521,7 @@ func (x *QueueLists_Spread) String() string {
 func (*QueueLists_Spread) ProtoMessage() {}
 
 func (x *QueueLists_Spread) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2438,7 +2534,7 @@ func (x *QueueLists_Spread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueLists_Spread.ProtoReflect.Descriptor instead.
 func (*QueueLists_Spread) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *QueueLists_Spread) GetFrom() uint64 {
@@ -2467,7 +2563,7 @@ type QueueLists_Extent struct {
 
 func (x *QueueLists_Extent) Reset() {
 	*x = QueueLists_Extent{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2479,7 +2575,7 @@ func (x *QueueLists_Extent) String() string {
 func (*QueueLists_Extent) ProtoMessage() {}
 
 func (x *QueueLists_Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2588,7 @@ func (x *QueueLists_Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueLists_Extent.ProtoReflect.Descriptor instead.
 func (*QueueLists_Extent) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12, 1}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13, 1}
 }
 
 func (x *QueueLists_Extent) GetStored() uint64 {
@@ -2524,7 +2620,7 @@ type Manifest_File struct {
 
 func (x *Manifest_File) Reset() {
 	*x = Manifest_File{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2632,7 @@ func (x *Manifest_File) String() string {
 func (*Manifest_File) ProtoMessage() {}
 
 func (x *Manifest_File) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2549,7 +2645,7 @@ func (x *Manifest_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest_File.ProtoReflect.Descriptor instead.
 func (*Manifest_File) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{19, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *Manifest_File) GetName() string {
@@ -2672,7 +2768,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x06secret\x18\x04 \x01(\tR\x06secret\x12\x1b\n" +
 	"\tsecret_ms\x18\x05 \x01(\x03R\bsecretMs\x12'\n" +
 	"\x0fprevious_secret\x18\x06 \x01(\tR\x0epreviousSecret\x12$\n" +
-	"\x0egrace_until_ms\x18\a \x01(\x03R\fgraceUntilMs\"\xad\x01\n" +
+	"\x0egrace_until_ms\x18\a \x01(\x03R\fgraceUntilMs\"\xd8\x01\n" +
 	"\x05Topic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
@@ -2680,7 +2776,13 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\x12\x16\n" +
 	"\x06shards\x18\x05 \x03(\rR\x06shards\x12\x1a\n" +
-	"\brevision\x18\x06 \x01(\x04R\brevision\"\xd3\x01\n" +
+	"\brevision\x18\x06 \x01(\x04R\brevision\x12)\n" +
+	"\x10created_revision\x18\a \x01(\x04R\x0fcreatedRevision\"i\n" +
+	"\tTombstone\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\bR\x05group\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x16\n" +
+	"\x06shards\x18\x04 \x03(\rR\x06shards\"\xa6\x02\n" +
 	"\x05Group\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
@@ -2690,7 +2792,9 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\tretry_end\x18\x05 \x01(\x04R\bretryEnd\x12\x1f\n" +
 	"\valways_fifo\x18\x06 \x01(\bR\n" +
 	"alwaysFifo\x12\x1a\n" +
-	"\brevision\x18\a \x01(\x04R\brevision\"\xd8\x01\n" +
+	"\brevision\x18\a \x01(\x04R\brevision\x12)\n" +
+	"\x10created_revision\x18\b \x01(\x04R\x0fcreatedRevision\x12&\n" +
+	"\x0flatest_since_ms\x18\t \x01(\x03R\rlatestSinceMs\"\xd8\x01\n" +
 	"\x0fBroadcastClient\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x19\n" +
 	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\x12\x1b\n" +
@@ -2872,7 +2976,7 @@ func file_ferry_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_state_proto_rawDescData
 }
 
-var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
 	(*Past)(nil),              // 1: ferry.state.v1.Past
@@ -2883,63 +2987,64 @@ var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Fork)(nil),              // 6: ferry.state.v1.Fork
 	(*User)(nil),              // 7: ferry.state.v1.User
 	(*Topic)(nil),             // 8: ferry.state.v1.Topic
-	(*Group)(nil),             // 9: ferry.state.v1.Group
-	(*BroadcastClient)(nil),   // 10: ferry.state.v1.BroadcastClient
-	(*Index)(nil),             // 11: ferry.state.v1.Index
-	(*QueueLists)(nil),        // 12: ferry.state.v1.QueueLists
-	(*Cursor)(nil),            // 13: ferry.state.v1.Cursor
-	(*QueueProgress)(nil),     // 14: ferry.state.v1.QueueProgress
-	(*Selector)(nil),          // 15: ferry.state.v1.Selector
-	(*LeaseState)(nil),        // 16: ferry.state.v1.LeaseState
-	(*Transaction)(nil),       // 17: ferry.state.v1.Transaction
-	(*Schedule)(nil),          // 18: ferry.state.v1.Schedule
-	(*Manifest)(nil),          // 19: ferry.state.v1.Manifest
-	(*Garbage)(nil),           // 20: ferry.state.v1.Garbage
-	(*QueueLists_Spread)(nil), // 21: ferry.state.v1.QueueLists.Spread
-	(*QueueLists_Extent)(nil), // 22: ferry.state.v1.QueueLists.Extent
-	(*Manifest_File)(nil),     // 23: ferry.state.v1.Manifest.File
-	(*apipb.Origin)(nil),      // 24: ferry.v1.Origin
-	(*apipb.History)(nil),     // 25: ferry.v1.History
-	(*apipb.Settings)(nil),    // 26: ferry.v1.Settings
-	(*apipb.Member)(nil),      // 27: ferry.v1.Member
-	(*Sharding)(nil),          // 28: ferry.state.v1.Sharding
-	(*Result)(nil),            // 29: ferry.state.v1.Result
-	(*apipb.Grant)(nil),       // 30: ferry.v1.Grant
-	(*apipb.TopicConfig)(nil), // 31: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 32: ferry.v1.GroupConfig
-	(*Moment)(nil),            // 33: ferry.state.v1.Moment
-	(*Filter)(nil),            // 34: ferry.state.v1.Filter
-	(apipb.EventKind)(0),      // 35: ferry.v1.EventKind
-	(*Timing)(nil),            // 36: ferry.state.v1.Timing
+	(*Tombstone)(nil),         // 9: ferry.state.v1.Tombstone
+	(*Group)(nil),             // 10: ferry.state.v1.Group
+	(*BroadcastClient)(nil),   // 11: ferry.state.v1.BroadcastClient
+	(*Index)(nil),             // 12: ferry.state.v1.Index
+	(*QueueLists)(nil),        // 13: ferry.state.v1.QueueLists
+	(*Cursor)(nil),            // 14: ferry.state.v1.Cursor
+	(*QueueProgress)(nil),     // 15: ferry.state.v1.QueueProgress
+	(*Selector)(nil),          // 16: ferry.state.v1.Selector
+	(*LeaseState)(nil),        // 17: ferry.state.v1.LeaseState
+	(*Transaction)(nil),       // 18: ferry.state.v1.Transaction
+	(*Schedule)(nil),          // 19: ferry.state.v1.Schedule
+	(*Manifest)(nil),          // 20: ferry.state.v1.Manifest
+	(*Garbage)(nil),           // 21: ferry.state.v1.Garbage
+	(*QueueLists_Spread)(nil), // 22: ferry.state.v1.QueueLists.Spread
+	(*QueueLists_Extent)(nil), // 23: ferry.state.v1.QueueLists.Extent
+	(*Manifest_File)(nil),     // 24: ferry.state.v1.Manifest.File
+	(*apipb.Origin)(nil),      // 25: ferry.v1.Origin
+	(*apipb.History)(nil),     // 26: ferry.v1.History
+	(*apipb.Settings)(nil),    // 27: ferry.v1.Settings
+	(*apipb.Member)(nil),      // 28: ferry.v1.Member
+	(*Sharding)(nil),          // 29: ferry.state.v1.Sharding
+	(*Result)(nil),            // 30: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 31: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 32: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 33: ferry.v1.GroupConfig
+	(*Moment)(nil),            // 34: ferry.state.v1.Moment
+	(*Filter)(nil),            // 35: ferry.state.v1.Filter
+	(apipb.EventKind)(0),      // 36: ferry.v1.EventKind
+	(*Timing)(nil),            // 37: ferry.state.v1.Timing
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
-	24, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
+	25, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
 	1,  // 1: ferry.state.v1.Record.past:type_name -> ferry.state.v1.Past
-	25, // 2: ferry.state.v1.Past.history:type_name -> ferry.v1.History
-	25, // 3: ferry.state.v1.HistoryRow.history:type_name -> ferry.v1.History
-	26, // 4: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
-	27, // 5: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
+	26, // 2: ferry.state.v1.Past.history:type_name -> ferry.v1.History
+	26, // 3: ferry.state.v1.HistoryRow.history:type_name -> ferry.v1.History
+	27, // 4: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
+	28, // 5: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
 	5,  // 6: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
 	5,  // 7: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
 	6,  // 8: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
 	4,  // 9: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
-	28, // 10: ferry.state.v1.Root.sharding:type_name -> ferry.state.v1.Sharding
-	29, // 11: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	30, // 12: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
-	31, // 13: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	32, // 14: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	33, // 15: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
-	12, // 16: ferry.state.v1.Index.lists:type_name -> ferry.state.v1.QueueLists
-	21, // 17: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
-	22, // 18: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
-	34, // 19: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	15, // 20: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
-	14, // 21: ferry.state.v1.Cursor.queues:type_name -> ferry.state.v1.QueueProgress
-	34, // 22: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
-	35, // 23: ferry.state.v1.LeaseState.failure:type_name -> ferry.v1.EventKind
-	36, // 24: ferry.state.v1.Schedule.timing:type_name -> ferry.state.v1.Timing
-	23, // 25: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	20, // 26: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	29, // 10: ferry.state.v1.Root.sharding:type_name -> ferry.state.v1.Sharding
+	30, // 11: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	31, // 12: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	32, // 13: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	33, // 14: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	34, // 15: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
+	13, // 16: ferry.state.v1.Index.lists:type_name -> ferry.state.v1.QueueLists
+	22, // 17: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
+	23, // 18: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
+	35, // 19: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	16, // 20: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
+	15, // 21: ferry.state.v1.Cursor.queues:type_name -> ferry.state.v1.QueueProgress
+	35, // 22: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
+	36, // 23: ferry.state.v1.LeaseState.failure:type_name -> ferry.v1.EventKind
+	37, // 24: ferry.state.v1.Schedule.timing:type_name -> ferry.state.v1.Timing
+	24, // 25: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	21, // 26: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
 	27, // [27:27] is the sub-list for method output_type
 	27, // [27:27] is the sub-list for method input_type
 	27, // [27:27] is the sub-list for extension type_name
@@ -2956,16 +3061,16 @@ func file_ferry_state_v1_state_proto_init() {
 	file_ferry_state_v1_filter_proto_init()
 	file_ferry_state_v1_sharding_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
-	file_ferry_state_v1_state_proto_msgTypes[16].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[17].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[18].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_state_proto_rawDesc), len(file_ferry_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
