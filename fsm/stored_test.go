@@ -40,7 +40,8 @@ const givenText = `
 	BroadcastClient.client_id BroadcastClient.user Origin.client_id Event.consumer
 	Schedule.name Timing.cron Timing.zone
 	Member.id Member.name Member.address Member.peer_address Member.version
-	ShardPlacement.replicas ShardPlacement.goal
+	ShardPlacement.replicas ShardPlacement.goal ShardPlacement.voters ShardPlacement.token
+	ShardPlacement.moved_from ShardPlacement.moved_to Layout.draining
 	Tombstone.name Sharding.filled_schedule
 	User.name User.secret User.previous_secret Grant.topics Grant.groups
 `

@@ -60,6 +60,12 @@ var idempotent = map[string]bool{
 	apipb.Admin_CreateSchedule_FullMethodName:   false,
 	apipb.Admin_DeleteSchedule_FullMethodName:   false,
 
+	apipb.Admin_ListShards_FullMethodName:      true,
+	apipb.Admin_AddShard_FullMethodName:        true, // every caller gives a token
+	apipb.Admin_MoveShard_FullMethodName:       true,
+	apipb.Admin_RebalanceShards_FullMethodName: true,
+	apipb.Admin_TransferShard_FullMethodName:   false,
+
 	apipb.Admin_InitCluster_FullMethodName:     false,
 	apipb.Admin_RemoveNode_FullMethodName:      false,
 	apipb.Admin_TransferLeader_FullMethodName:  false,

@@ -82,6 +82,8 @@ Leader topic DescribeTopic Name Topic linearizable
 Leader topic-config TopicConfig Name TopicConfig
 Leader topics ListTopics Page TopicList MEMORY_PAGE linearizable
 Leader transactions ListTransactions TransactionsRequest TransactionList MEMORY_PAGE linearizable
+Leader split SplitCluster Empty Empty
+Leader departure ConfirmDeparture Departure DepartureVerdict
 Leader transfer TransferLeader Member Name
 Leader trigger-schedule TriggerSchedule TriggerRequest TriggerResponse
 Leader unanswered NoteUnanswered UnansweredSends Empty
@@ -101,6 +103,7 @@ Node notify Notify Notice NoticeOutcome
 Node producer-group ListProducers ProducerGroupQuery ConnectedProducers
 Node producers Producers ProducerQuery ProducerList
 Node push-reply PushReply Reply NoticeOutcome
+Node replicas ReportReplicas Empty NodeReport
 Node rebalance Rebalance Names Empty
 Node sightings ListSightings SightingsRequest Sightings
 `

@@ -68,7 +68,7 @@ var admitted = map[string]string{
 	"consumer other-topic team-admin root": "DescribeGroup LeaveGroup Heartbeat NotifyClientTermination Telemetry",
 	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters SearchDeadLetters",
 	"team-admin root":                      "CreateGroup UpdateGroup DeleteGroup RedriveDeadLetters PurgeDeadLetters SweepDeadLetters ResetGroup SkipMessage ForgetTopic",
-	"root": "RemoveNode TransferLeader VerifyCluster SetSettings Take " +
+	"root": "RemoveNode TransferLeader VerifyCluster SetSettings Take ListShards AddShard MoveShard RebalanceShards TransferShard " +
 		"CreateUser RotateSecret ChangeGrant DeleteUser ListUsers Import DescribeImport",
 	"": "InitCluster JoinCluster",
 }

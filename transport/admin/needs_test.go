@@ -11,6 +11,7 @@ import (
 
 // clusterAdminOnly is the RPCs that are meant to fall to the default of needsOf.
 var clusterAdminOnly = strings.Fields(`RemoveNode TransferLeader VerifyCluster SetSettings
+	ListShards AddShard MoveShard RebalanceShards TransferShard
 	CreateUser RotateSecret ChangeGrant DeleteUser ListUsers Import DescribeImport`)
 
 // namedRequest names a topic and a group in each way that a request can.

@@ -3,7 +3,9 @@ package leader
 import (
 	"context"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
 
 // JoinCluster adds a waiting node, and returns once it votes.
@@ -29,4 +31,14 @@ func (l *Leader) TransferLeader(ctx context.Context, request *apipb.Member) (*ap
 // VerifyCluster compares the replicas' state hashes.
 func (l *Leader) VerifyCluster(ctx context.Context, _ *apipb.Empty) (*apipb.VerifyResponse, error) {
 	return l.shard.Verify(ctx)
+}
+
+// SplitCluster has shard 0 split the cluster.
+func (l *Leader) SplitCluster(context.Context, *apipb.Empty) (*apipb.Empty, error) {
+	return nil, fault.New(apipb.Code_UNSUPPORTED, "this node cannot place shards")
+}
+
+// ConfirmDeparture says whether a replica is out of this group.
+func (l *Leader) ConfirmDeparture(context.Context, *forwardpb.Departure) (*forwardpb.DepartureVerdict, error) {
+	return nil, fault.New(apipb.Code_UNSUPPORTED, "this node cannot place shards")
 }

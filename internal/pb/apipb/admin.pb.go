@@ -24,58 +24,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type Role int32
-
-const (
-	Role_ROLE_DOWN     Role = 0
-	Role_ROLE_LEADER   Role = 1
-	Role_ROLE_FOLLOWER Role = 2
-	Role_ROLE_LEARNER  Role = 3
-)
-
-// Enum value maps for Role.
-var (
-	Role_name = map[int32]string{
-		0: "ROLE_DOWN",
-		1: "ROLE_LEADER",
-		2: "ROLE_FOLLOWER",
-		3: "ROLE_LEARNER",
-	}
-	Role_value = map[string]int32{
-		"ROLE_DOWN":     0,
-		"ROLE_LEADER":   1,
-		"ROLE_FOLLOWER": 2,
-		"ROLE_LEARNER":  3,
-	}
-)
-
-func (x Role) Enum() *Role {
-	p := new(Role)
-	*p = x
-	return p
-}
-
-func (x Role) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_ferry_v1_admin_proto_enumTypes[0].Descriptor()
-}
-
-func (Role) Type() protoreflect.EnumType {
-	return &file_ferry_v1_admin_proto_enumTypes[0]
-}
-
-func (x Role) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use Role.Descriptor instead.
-func (Role) EnumDescriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{0}
-}
-
 type MessageState int32
 
 const (
@@ -120,11 +68,11 @@ func (x MessageState) String() string {
 }
 
 func (MessageState) Descriptor() protoreflect.EnumDescriptor {
-	return file_ferry_v1_admin_proto_enumTypes[1].Descriptor()
+	return file_ferry_v1_admin_proto_enumTypes[0].Descriptor()
 }
 
 func (MessageState) Type() protoreflect.EnumType {
-	return &file_ferry_v1_admin_proto_enumTypes[1]
+	return &file_ferry_v1_admin_proto_enumTypes[0]
 }
 
 func (x MessageState) Number() protoreflect.EnumNumber {
@@ -133,7 +81,7 @@ func (x MessageState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MessageState.Descriptor instead.
 func (MessageState) EnumDescriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{1}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{0}
 }
 
 type GroupState int32
@@ -212,11 +160,11 @@ func (x GroupState) String() string {
 }
 
 func (GroupState) Descriptor() protoreflect.EnumDescriptor {
-	return file_ferry_v1_admin_proto_enumTypes[2].Descriptor()
+	return file_ferry_v1_admin_proto_enumTypes[1].Descriptor()
 }
 
 func (GroupState) Type() protoreflect.EnumType {
-	return &file_ferry_v1_admin_proto_enumTypes[2]
+	return &file_ferry_v1_admin_proto_enumTypes[1]
 }
 
 func (x GroupState) Number() protoreflect.EnumNumber {
@@ -225,7 +173,7 @@ func (x GroupState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GroupState.Descriptor instead.
 func (GroupState) EnumDescriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{1}
 }
 
 type TransactionState int32
@@ -265,11 +213,11 @@ func (x TransactionState) String() string {
 }
 
 func (TransactionState) Descriptor() protoreflect.EnumDescriptor {
-	return file_ferry_v1_admin_proto_enumTypes[3].Descriptor()
+	return file_ferry_v1_admin_proto_enumTypes[2].Descriptor()
 }
 
 func (TransactionState) Type() protoreflect.EnumType {
-	return &file_ferry_v1_admin_proto_enumTypes[3]
+	return &file_ferry_v1_admin_proto_enumTypes[2]
 }
 
 func (x TransactionState) Number() protoreflect.EnumNumber {
@@ -278,7 +226,7 @@ func (x TransactionState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TransactionState.Descriptor instead.
 func (TransactionState) EnumDescriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{2}
 }
 
 type Empty struct {
@@ -633,7 +581,10 @@ type ClusterStatusResponse struct {
 	ClusterId string        `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	Term      uint64        `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
 	// What the answering node waits for, while it forms or joins a cluster by itself.
-	WaitingFor    string `protobuf:"bytes,5,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	WaitingFor string `protobuf:"bytes,5,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	// Empty until the cluster has been split, and then the rest is about the catalog. They have no messages or bytes.
+	Shards        []*Shard `protobuf:"bytes,6,rep,name=shards,proto3" json:"shards,omitempty"`
+	Draining      []string `protobuf:"bytes,7,rep,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -701,6 +652,20 @@ func (x *ClusterStatusResponse) GetWaitingFor() string {
 		return x.WaitingFor
 	}
 	return ""
+}
+
+func (x *ClusterStatusResponse) GetShards() []*Shard {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *ClusterStatusResponse) GetDraining() []string {
+	if x != nil {
+		return x.Draining
+	}
+	return nil
 }
 
 type ReplicaHash struct {
@@ -784,9 +749,11 @@ func (x *ReplicaHash) GetSetAside() uint32 {
 type VerifyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every reachable replica had the same state hash at the index.
-	Ok            bool           `protobuf:"varint,1,opt,name=ok,proto3" json:"ok,omitempty"`
-	Index         uint64         `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
-	Replicas      []*ReplicaHash `protobuf:"bytes,3,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	Ok       bool           `protobuf:"varint,1,opt,name=ok,proto3" json:"ok,omitempty"`
+	Index    uint64         `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	Replicas []*ReplicaHash `protobuf:"bytes,3,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	// Empty until the cluster has been split. Then ok covers these too, and index and replicas are the catalog's.
+	Shards        []*ShardVerdict `protobuf:"bytes,4,rep,name=shards,proto3" json:"shards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -842,6 +809,90 @@ func (x *VerifyResponse) GetReplicas() []*ReplicaHash {
 	return nil
 }
 
+func (x *VerifyResponse) GetShards() []*ShardVerdict {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+type ShardVerdict struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Shard    uint32                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Ok       bool                   `protobuf:"varint,2,opt,name=ok,proto3" json:"ok,omitempty"`
+	Index    uint64                 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
+	Replicas []*ReplicaHash         `protobuf:"bytes,4,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	// Why the shard could not be checked.
+	Error         string `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShardVerdict) Reset() {
+	*x = ShardVerdict{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShardVerdict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShardVerdict) ProtoMessage() {}
+
+func (x *ShardVerdict) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShardVerdict.ProtoReflect.Descriptor instead.
+func (*ShardVerdict) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ShardVerdict) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *ShardVerdict) GetOk() bool {
+	if x != nil {
+		return x.Ok
+	}
+	return false
+}
+
+func (x *ShardVerdict) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ShardVerdict) GetReplicas() []*ReplicaHash {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+func (x *ShardVerdict) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 type TopicRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -856,7 +907,7 @@ type TopicRequest struct {
 
 func (x *TopicRequest) Reset() {
 	*x = TopicRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[8]
+	mi := &file_ferry_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +919,7 @@ func (x *TopicRequest) String() string {
 func (*TopicRequest) ProtoMessage() {}
 
 func (x *TopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[8]
+	mi := &file_ferry_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +932,7 @@ func (x *TopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicRequest.ProtoReflect.Descriptor instead.
 func (*TopicRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TopicRequest) GetName() string {
@@ -952,7 +1003,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[9]
+	mi := &file_ferry_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1015,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[9]
+	mi := &file_ferry_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1028,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Topic) GetName() string {
@@ -1128,7 +1179,7 @@ type TopicPart struct {
 
 func (x *TopicPart) Reset() {
 	*x = TopicPart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[10]
+	mi := &file_ferry_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1191,7 @@ func (x *TopicPart) String() string {
 func (*TopicPart) ProtoMessage() {}
 
 func (x *TopicPart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[10]
+	mi := &file_ferry_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1204,7 @@ func (x *TopicPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicPart.ProtoReflect.Descriptor instead.
 func (*TopicPart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TopicPart) GetShard() uint32 {
@@ -1209,7 +1260,7 @@ type TopicList struct {
 
 func (x *TopicList) Reset() {
 	*x = TopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[11]
+	mi := &file_ferry_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1221,7 +1272,7 @@ func (x *TopicList) String() string {
 func (*TopicList) ProtoMessage() {}
 
 func (x *TopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[11]
+	mi := &file_ferry_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1234,7 +1285,7 @@ func (x *TopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicList.ProtoReflect.Descriptor instead.
 func (*TopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TopicList) GetTopics() []*Topic {
@@ -1263,7 +1314,7 @@ type GroupRequest struct {
 
 func (x *GroupRequest) Reset() {
 	*x = GroupRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[12]
+	mi := &file_ferry_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1326,7 @@ func (x *GroupRequest) String() string {
 func (*GroupRequest) ProtoMessage() {}
 
 func (x *GroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[12]
+	mi := &file_ferry_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1339,7 @@ func (x *GroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupRequest.ProtoReflect.Descriptor instead.
 func (*GroupRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GroupRequest) GetName() string {
@@ -1324,7 +1375,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	mi := &file_ferry_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1387,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	mi := &file_ferry_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1400,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ForgetRequest) GetGroup() string {
@@ -1385,7 +1436,7 @@ type LeaveRequest struct {
 
 func (x *LeaveRequest) Reset() {
 	*x = LeaveRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[14]
+	mi := &file_ferry_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1397,7 +1448,7 @@ func (x *LeaveRequest) String() string {
 func (*LeaveRequest) ProtoMessage() {}
 
 func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[14]
+	mi := &file_ferry_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1410,7 +1461,7 @@ func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveRequest.ProtoReflect.Descriptor instead.
 func (*LeaveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LeaveRequest) GetGroup() string {
@@ -1450,7 +1501,7 @@ type FilterUse struct {
 
 func (x *FilterUse) Reset() {
 	*x = FilterUse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[15]
+	mi := &file_ferry_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1462,7 +1513,7 @@ func (x *FilterUse) String() string {
 func (*FilterUse) ProtoMessage() {}
 
 func (x *FilterUse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[15]
+	mi := &file_ferry_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1475,7 +1526,7 @@ func (x *FilterUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilterUse.ProtoReflect.Descriptor instead.
 func (*FilterUse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FilterUse) GetTags() string {
@@ -1531,7 +1582,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[16]
+	mi := &file_ferry_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1594,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[16]
+	mi := &file_ferry_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1607,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Progress) GetTopic() string {
@@ -1653,7 +1704,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	mi := &file_ferry_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1716,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	mi := &file_ferry_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1729,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Group) GetName() string {
@@ -1823,7 +1874,7 @@ type BroadcastClient struct {
 
 func (x *BroadcastClient) Reset() {
 	*x = BroadcastClient{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[18]
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1835,7 +1886,7 @@ func (x *BroadcastClient) String() string {
 func (*BroadcastClient) ProtoMessage() {}
 
 func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[18]
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1848,7 +1899,7 @@ func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BroadcastClient.ProtoReflect.Descriptor instead.
 func (*BroadcastClient) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BroadcastClient) GetClientId() string {
@@ -1897,7 +1948,7 @@ type GroupList struct {
 
 func (x *GroupList) Reset() {
 	*x = GroupList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +1960,7 @@ func (x *GroupList) String() string {
 func (*GroupList) ProtoMessage() {}
 
 func (x *GroupList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +1973,7 @@ func (x *GroupList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupList.ProtoReflect.Descriptor instead.
 func (*GroupList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GroupList) GetGroups() []*Group {
@@ -1965,7 +2016,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1977,7 +2028,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1990,7 +2041,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Change) GetKind() isChange_Kind {
@@ -2205,7 +2256,7 @@ type Growth struct {
 
 func (x *Growth) Reset() {
 	*x = Growth{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2217,7 +2268,7 @@ func (x *Growth) String() string {
 func (*Growth) ProtoMessage() {}
 
 func (x *Growth) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2230,7 +2281,7 @@ func (x *Growth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Growth.ProtoReflect.Descriptor instead.
 func (*Growth) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Growth) GetTopics() uint32 {
@@ -2270,7 +2321,7 @@ type DryRunRequest struct {
 
 func (x *DryRunRequest) Reset() {
 	*x = DryRunRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2282,7 +2333,7 @@ func (x *DryRunRequest) String() string {
 func (*DryRunRequest) ProtoMessage() {}
 
 func (x *DryRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2295,7 +2346,7 @@ func (x *DryRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DryRunRequest.ProtoReflect.Descriptor instead.
 func (*DryRunRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DryRunRequest) GetChanges() []*Change {
@@ -2317,7 +2368,7 @@ type DryRunResponse struct {
 
 func (x *DryRunResponse) Reset() {
 	*x = DryRunResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2380,7 @@ func (x *DryRunResponse) String() string {
 func (*DryRunResponse) ProtoMessage() {}
 
 func (x *DryRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2393,7 @@ func (x *DryRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DryRunResponse.ProtoReflect.Descriptor instead.
 func (*DryRunResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DryRunResponse) GetRefusals() map[uint32]*Fault {
@@ -2379,7 +2430,7 @@ type SendRequest struct {
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2391,7 +2442,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2404,7 +2455,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SendRequest) GetTopic() string {
@@ -2473,7 +2524,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2485,7 +2536,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2498,7 +2549,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Receipt) GetMessageId() string {
@@ -2576,7 +2627,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2588,7 +2639,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2601,7 +2652,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SendResponse) GetReceipts() []*Receipt {
@@ -2661,7 +2712,7 @@ type ReceiveRequest struct {
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2673,7 +2724,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2686,7 +2737,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReceiveRequest) GetTopic() string {
@@ -2813,7 +2864,7 @@ type ReceiveResponse struct {
 
 func (x *ReceiveResponse) Reset() {
 	*x = ReceiveResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2825,7 +2876,7 @@ func (x *ReceiveResponse) String() string {
 func (*ReceiveResponse) ProtoMessage() {}
 
 func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2838,7 +2889,7 @@ func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReceiveResponse) GetDeliveries() []*Delivery {
@@ -2875,7 +2926,7 @@ type TooLarge struct {
 
 func (x *TooLarge) Reset() {
 	*x = TooLarge{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2887,7 +2938,7 @@ func (x *TooLarge) String() string {
 func (*TooLarge) ProtoMessage() {}
 
 func (x *TooLarge) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2900,7 +2951,7 @@ func (x *TooLarge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TooLarge.ProtoReflect.Descriptor instead.
 func (*TooLarge) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *TooLarge) GetMessageId() string {
@@ -2935,7 +2986,7 @@ type AckRequest struct {
 
 func (x *AckRequest) Reset() {
 	*x = AckRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2947,7 +2998,7 @@ func (x *AckRequest) String() string {
 func (*AckRequest) ProtoMessage() {}
 
 func (x *AckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2960,7 +3011,7 @@ func (x *AckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckRequest.ProtoReflect.Descriptor instead.
 func (*AckRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *AckRequest) GetTopic() string {
@@ -2994,7 +3045,7 @@ type AckResponse struct {
 
 func (x *AckResponse) Reset() {
 	*x = AckResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3006,7 +3057,7 @@ func (x *AckResponse) String() string {
 func (*AckResponse) ProtoMessage() {}
 
 func (x *AckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3019,7 +3070,7 @@ func (x *AckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckResponse.ProtoReflect.Descriptor instead.
 func (*AckResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *AckResponse) GetResults() []*Fault {
@@ -3046,7 +3097,7 @@ type ChangeInvisibleRequest struct {
 
 func (x *ChangeInvisibleRequest) Reset() {
 	*x = ChangeInvisibleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3058,7 +3109,7 @@ func (x *ChangeInvisibleRequest) String() string {
 func (*ChangeInvisibleRequest) ProtoMessage() {}
 
 func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3071,7 +3122,7 @@ func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisibleRequest.ProtoReflect.Descriptor instead.
 func (*ChangeInvisibleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ChangeInvisibleRequest) GetTopic() string {
@@ -3133,7 +3184,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3145,7 +3196,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3158,7 +3209,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *HeartbeatRequest) GetTopic() string {
@@ -3214,7 +3265,7 @@ type DeadLetterRequest struct {
 
 func (x *DeadLetterRequest) Reset() {
 	*x = DeadLetterRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3226,7 +3277,7 @@ func (x *DeadLetterRequest) String() string {
 func (*DeadLetterRequest) ProtoMessage() {}
 
 func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3239,7 +3290,7 @@ func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterRequest.ProtoReflect.Descriptor instead.
 func (*DeadLetterRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeadLetterRequest) GetTopic() string {
@@ -3279,7 +3330,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3291,7 +3342,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3304,7 +3355,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DeadLetterSelection) GetGroup() string {
@@ -3357,7 +3408,7 @@ type DeadLetterOutcome struct {
 
 func (x *DeadLetterOutcome) Reset() {
 	*x = DeadLetterOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3369,7 +3420,7 @@ func (x *DeadLetterOutcome) String() string {
 func (*DeadLetterOutcome) ProtoMessage() {}
 
 func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3382,7 +3433,7 @@ func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterOutcome.ProtoReflect.Descriptor instead.
 func (*DeadLetterOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeadLetterOutcome) GetTaken() []string {
@@ -3435,7 +3486,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3447,7 +3498,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3460,7 +3511,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ResetRequest) GetGroup() string {
@@ -3510,7 +3561,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3522,7 +3573,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3535,7 +3586,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *FindRequest) GetMessageId() string {
@@ -3606,7 +3657,7 @@ type Fate struct {
 
 func (x *Fate) Reset() {
 	*x = Fate{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3618,7 +3669,7 @@ func (x *Fate) String() string {
 func (*Fate) ProtoMessage() {}
 
 func (x *Fate) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3631,7 +3682,7 @@ func (x *Fate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fate.ProtoReflect.Descriptor instead.
 func (*Fate) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Fate) GetGroup() string {
@@ -3743,7 +3794,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3755,7 +3806,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3768,7 +3819,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Found) GetDelivery() *Delivery {
@@ -3890,7 +3941,7 @@ type FoundList struct {
 
 func (x *FoundList) Reset() {
 	*x = FoundList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3902,7 +3953,7 @@ func (x *FoundList) String() string {
 func (*FoundList) ProtoMessage() {}
 
 func (x *FoundList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3915,7 +3966,7 @@ func (x *FoundList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundList.ProtoReflect.Descriptor instead.
 func (*FoundList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *FoundList) GetFound() []*Found {
@@ -3954,7 +4005,7 @@ type SkipRequest struct {
 
 func (x *SkipRequest) Reset() {
 	*x = SkipRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3966,7 +4017,7 @@ func (x *SkipRequest) String() string {
 func (*SkipRequest) ProtoMessage() {}
 
 func (x *SkipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3979,7 +4030,7 @@ func (x *SkipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipRequest.ProtoReflect.Descriptor instead.
 func (*SkipRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SkipRequest) GetTopic() string {
@@ -4029,7 +4080,7 @@ type DeadLettersRequest struct {
 
 func (x *DeadLettersRequest) Reset() {
 	*x = DeadLettersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4041,7 +4092,7 @@ func (x *DeadLettersRequest) String() string {
 func (*DeadLettersRequest) ProtoMessage() {}
 
 func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4054,7 +4105,7 @@ func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*DeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeadLettersRequest) GetGroup() string {
@@ -4088,7 +4139,7 @@ type DeadLetterList struct {
 
 func (x *DeadLetterList) Reset() {
 	*x = DeadLetterList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4100,7 +4151,7 @@ func (x *DeadLetterList) String() string {
 func (*DeadLetterList) ProtoMessage() {}
 
 func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4113,7 +4164,7 @@ func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterList.ProtoReflect.Descriptor instead.
 func (*DeadLetterList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *DeadLetterList) GetDeliveries() []*Delivery {
@@ -4134,7 +4185,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4146,7 +4197,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4159,7 +4210,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CancelRequest) GetTopic() string {
@@ -4191,7 +4242,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4203,7 +4254,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4216,7 +4267,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Cancelled) GetFault() *Fault {
@@ -4257,7 +4308,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4269,7 +4320,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4282,7 +4333,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CancelResponse) GetResults() []*Cancelled {
@@ -4306,7 +4357,7 @@ type RescheduleRequest struct {
 
 func (x *RescheduleRequest) Reset() {
 	*x = RescheduleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4318,7 +4369,7 @@ func (x *RescheduleRequest) String() string {
 func (*RescheduleRequest) ProtoMessage() {}
 
 func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4331,7 +4382,7 @@ func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RescheduleRequest.ProtoReflect.Descriptor instead.
 func (*RescheduleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RescheduleRequest) GetTopic() string {
@@ -4379,7 +4430,7 @@ type Timer struct {
 
 func (x *Timer) Reset() {
 	*x = Timer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4391,7 +4442,7 @@ func (x *Timer) String() string {
 func (*Timer) ProtoMessage() {}
 
 func (x *Timer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4404,7 +4455,7 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timer.ProtoReflect.Descriptor instead.
 func (*Timer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Timer) GetMessageId() string {
@@ -4474,7 +4525,7 @@ type TimersRequest struct {
 
 func (x *TimersRequest) Reset() {
 	*x = TimersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4486,7 +4537,7 @@ func (x *TimersRequest) String() string {
 func (*TimersRequest) ProtoMessage() {}
 
 func (x *TimersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4499,7 +4550,7 @@ func (x *TimersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimersRequest.ProtoReflect.Descriptor instead.
 func (*TimersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *TimersRequest) GetTopic() string {
@@ -4555,7 +4606,7 @@ type TimerList struct {
 
 func (x *TimerList) Reset() {
 	*x = TimerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4567,7 +4618,7 @@ func (x *TimerList) String() string {
 func (*TimerList) ProtoMessage() {}
 
 func (x *TimerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4580,7 +4631,7 @@ func (x *TimerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerList.ProtoReflect.Descriptor instead.
 func (*TimerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *TimerList) GetTimers() []*Timer {
@@ -4607,7 +4658,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4619,7 +4670,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4632,7 +4683,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *PauseRequest) GetTopic() string {
@@ -4659,7 +4710,7 @@ type TriggerResponse struct {
 
 func (x *TriggerResponse) Reset() {
 	*x = TriggerResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4671,7 +4722,7 @@ func (x *TriggerResponse) String() string {
 func (*TriggerResponse) ProtoMessage() {}
 
 func (x *TriggerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4684,7 +4735,7 @@ func (x *TriggerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TriggerResponse.ProtoReflect.Descriptor instead.
 func (*TriggerResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *TriggerResponse) GetTopic() string {
@@ -4716,7 +4767,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4728,7 +4779,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4741,7 +4792,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -4801,7 +4852,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4813,7 +4864,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4826,7 +4877,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -4904,7 +4955,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4916,7 +4967,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4929,7 +4980,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -4991,7 +5042,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5003,7 +5054,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5016,7 +5067,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -5094,7 +5145,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5106,7 +5157,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5119,7 +5170,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -5146,7 +5197,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5158,7 +5209,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5171,7 +5222,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -5203,7 +5254,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5215,7 +5266,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5228,7 +5279,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -5279,7 +5330,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5291,7 +5342,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5304,7 +5355,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -5375,7 +5426,7 @@ type ChecksRequest struct {
 
 func (x *ChecksRequest) Reset() {
 	*x = ChecksRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5387,7 +5438,7 @@ func (x *ChecksRequest) String() string {
 func (*ChecksRequest) ProtoMessage() {}
 
 func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5400,7 +5451,7 @@ func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChecksRequest.ProtoReflect.Descriptor instead.
 func (*ChecksRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ChecksRequest) GetTopic() string {
@@ -5434,7 +5485,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5446,7 +5497,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5459,7 +5510,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *Check) GetTransactionId() string {
@@ -5485,7 +5536,7 @@ type CheckList struct {
 
 func (x *CheckList) Reset() {
 	*x = CheckList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5497,7 +5548,7 @@ func (x *CheckList) String() string {
 func (*CheckList) ProtoMessage() {}
 
 func (x *CheckList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5510,7 +5561,7 @@ func (x *CheckList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckList.ProtoReflect.Descriptor instead.
 func (*CheckList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *CheckList) GetChecks() []*Check {
@@ -5538,7 +5589,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5550,7 +5601,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5563,7 +5614,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -5614,7 +5665,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5626,7 +5677,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5639,7 +5690,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -5681,7 +5732,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5693,7 +5744,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5706,7 +5757,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *User) GetName() string {
@@ -5760,7 +5811,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[68]
+	mi := &file_ferry_v1_admin_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5772,7 +5823,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[68]
+	mi := &file_ferry_v1_admin_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5785,7 +5836,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{68}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -5808,7 +5859,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[69]
+	mi := &file_ferry_v1_admin_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5820,7 +5871,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[69]
+	mi := &file_ferry_v1_admin_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5833,7 +5884,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{69}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -5870,7 +5921,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[70]
+	mi := &file_ferry_v1_admin_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5882,7 +5933,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[70]
+	mi := &file_ferry_v1_admin_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5895,7 +5946,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{70}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -5932,7 +5983,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[71]
+	mi := &file_ferry_v1_admin_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5944,7 +5995,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[71]
+	mi := &file_ferry_v1_admin_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5957,7 +6008,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{71}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -5985,7 +6036,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/clients.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/clients.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x15ferry/v1/shards.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -6011,7 +6062,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05voter\x18\x06 \x01(\bR\x05voter\x12+\n" +
 	"\atrouble\x18\a \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\x12\x1b\n" +
 	"\tset_aside\x18\b \x01(\rR\bsetAside\x12\x18\n" +
-	"\aconsole\x18\x14 \x01(\tR\aconsole\"\xaf\x01\n" +
+	"\aconsole\x18\x14 \x01(\tR\aconsole\"\xf4\x01\n" +
 	"\x15ClusterStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12*\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x14.ferry.v1.NodeStatusR\x05nodes\x12\x1d\n" +
@@ -6019,17 +6070,26 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x12\n" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x1f\n" +
 	"\vwaiting_for\x18\x05 \x01(\tR\n" +
-	"waitingFor\"\x86\x01\n" +
+	"waitingFor\x12'\n" +
+	"\x06shards\x18\x06 \x03(\v2\x0f.ferry.v1.ShardR\x06shards\x12\x1a\n" +
+	"\bdraining\x18\a \x03(\tR\bdraining\"\x86\x01\n" +
 	"\vReplicaHash\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x12\x1c\n" +
 	"\treachable\x18\x04 \x01(\bR\treachable\x12\x1b\n" +
-	"\tset_aside\x18\x05 \x01(\rR\bsetAside\"i\n" +
+	"\tset_aside\x18\x05 \x01(\rR\bsetAside\"\x99\x01\n" +
 	"\x0eVerifyResponse\x12\x0e\n" +
 	"\x02ok\x18\x01 \x01(\bR\x02ok\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x121\n" +
-	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\"\x8e\x01\n" +
+	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\x12.\n" +
+	"\x06shards\x18\x04 \x03(\v2\x16.ferry.v1.ShardVerdictR\x06shards\"\x93\x01\n" +
+	"\fShardVerdict\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x0e\n" +
+	"\x02ok\x18\x02 \x01(\bR\x02ok\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\x04R\x05index\x121\n" +
+	"\breplicas\x18\x04 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\x12\x14\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error\"\x8e\x01\n" +
 	"\fTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x16\n" +
@@ -6471,12 +6531,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fGrantRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05grant\x18\x02 \x01(\v2\x0f.ferry.v1.GrantR\x05grant\x12\x16\n" +
-	"\x06revoke\x18\x03 \x01(\bR\x06revoke*K\n" +
-	"\x04Role\x12\r\n" +
-	"\tROLE_DOWN\x10\x00\x12\x0f\n" +
-	"\vROLE_LEADER\x10\x01\x12\x11\n" +
-	"\rROLE_FOLLOWER\x10\x02\x12\x10\n" +
-	"\fROLE_LEARNER\x10\x03*\xb5\x01\n" +
+	"\x06revoke\x18\x03 \x01(\bR\x06revoke*\xb5\x01\n" +
 	"\fMessageState\x12\x19\n" +
 	"\x15MESSAGE_STATE_VISIBLE\x10\x00\x12\x1b\n" +
 	"\x17MESSAGE_STATE_SCHEDULED\x10\x01\x12\x16\n" +
@@ -6505,7 +6560,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xe0\x1f\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x93\"\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -6516,7 +6571,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rClusterStatus\x12\x0f.ferry.v1.Empty\x1a\x1f.ferry.v1.ClusterStatusResponse\x12:\n" +
 	"\rVerifyCluster\x12\x0f.ferry.v1.Empty\x1a\x18.ferry.v1.VerifyResponse\x122\n" +
 	"\vGetSettings\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Settings\x125\n" +
-	"\vSetSettings\x12\x12.ferry.v1.Settings\x1a\x12.ferry.v1.Settings\x126\n" +
+	"\vSetSettings\x12\x12.ferry.v1.Settings\x1a\x12.ferry.v1.Settings\x122\n" +
+	"\n" +
+	"ListShards\x12\x0f.ferry.v1.Empty\x1a\x13.ferry.v1.ShardList\x126\n" +
+	"\bAddShard\x12\x19.ferry.v1.AddShardRequest\x1a\x0f.ferry.v1.Shard\x128\n" +
+	"\tMoveShard\x12\x1a.ferry.v1.MoveShardRequest\x1a\x0f.ferry.v1.Shard\x12J\n" +
+	"\x0fRebalanceShards\x12\x1a.ferry.v1.RebalanceRequest\x1a\x1b.ferry.v1.RebalanceResponse\x12?\n" +
+	"\rTransferShard\x12\x1e.ferry.v1.TransferShardRequest\x1a\x0e.ferry.v1.Name\x126\n" +
 	"\vCreateTopic\x12\x16.ferry.v1.TopicRequest\x1a\x0f.ferry.v1.Topic\x126\n" +
 	"\vUpdateTopic\x12\x16.ferry.v1.TopicRequest\x1a\x0f.ferry.v1.Topic\x12.\n" +
 	"\vDeleteTopic\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Empty\x120\n" +
@@ -6598,21 +6659,21 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 	return file_ferry_v1_admin_proto_rawDescData
 }
 
-var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 73)
+var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
 var file_ferry_v1_admin_proto_goTypes = []any{
-	(Role)(0),                      // 0: ferry.v1.Role
-	(MessageState)(0),              // 1: ferry.v1.MessageState
-	(GroupState)(0),                // 2: ferry.v1.GroupState
-	(TransactionState)(0),          // 3: ferry.v1.TransactionState
-	(*Empty)(nil),                  // 4: ferry.v1.Empty
-	(*Name)(nil),                   // 5: ferry.v1.Name
-	(*Page)(nil),                   // 6: ferry.v1.Page
-	(*Identity)(nil),               // 7: ferry.v1.Identity
-	(*NodeStatus)(nil),             // 8: ferry.v1.NodeStatus
-	(*ClusterStatusResponse)(nil),  // 9: ferry.v1.ClusterStatusResponse
-	(*ReplicaHash)(nil),            // 10: ferry.v1.ReplicaHash
-	(*VerifyResponse)(nil),         // 11: ferry.v1.VerifyResponse
+	(MessageState)(0),              // 0: ferry.v1.MessageState
+	(GroupState)(0),                // 1: ferry.v1.GroupState
+	(TransactionState)(0),          // 2: ferry.v1.TransactionState
+	(*Empty)(nil),                  // 3: ferry.v1.Empty
+	(*Name)(nil),                   // 4: ferry.v1.Name
+	(*Page)(nil),                   // 5: ferry.v1.Page
+	(*Identity)(nil),               // 6: ferry.v1.Identity
+	(*NodeStatus)(nil),             // 7: ferry.v1.NodeStatus
+	(*ClusterStatusResponse)(nil),  // 8: ferry.v1.ClusterStatusResponse
+	(*ReplicaHash)(nil),            // 9: ferry.v1.ReplicaHash
+	(*VerifyResponse)(nil),         // 10: ferry.v1.VerifyResponse
+	(*ShardVerdict)(nil),           // 11: ferry.v1.ShardVerdict
 	(*TopicRequest)(nil),           // 12: ferry.v1.TopicRequest
 	(*Topic)(nil),                  // 13: ferry.v1.Topic
 	(*TopicPart)(nil),              // 14: ferry.v1.TopicPart
@@ -6680,261 +6741,282 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	nil,                            // 76: ferry.v1.DryRunResponse.RefusalsEntry
 	(*Grant)(nil),                  // 77: ferry.v1.Grant
 	(*Member)(nil),                 // 78: ferry.v1.Member
-	(Trouble)(0),                   // 79: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 80: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 81: ferry.v1.Holder
-	(*Fault)(nil),                  // 82: ferry.v1.Fault
-	(*Ranking)(nil),                // 83: ferry.v1.Ranking
-	(*GroupConfig)(nil),            // 84: ferry.v1.GroupConfig
-	(*ClassicRoster)(nil),          // 85: ferry.v1.ClassicRoster
-	(Unheard)(0),                   // 86: ferry.v1.Unheard
-	(*Settings)(nil),               // 87: ferry.v1.Settings
-	(*ScheduleRequest)(nil),        // 88: ferry.v1.ScheduleRequest
-	(*ScheduleName)(nil),           // 89: ferry.v1.ScheduleName
-	(TopicType)(0),                 // 90: ferry.v1.TopicType
-	(*Message)(nil),                // 91: ferry.v1.Message
-	(*Placement)(nil),              // 92: ferry.v1.Placement
-	(*Delivery)(nil),               // 93: ferry.v1.Delivery
-	(*History)(nil),                // 94: ferry.v1.History
-	(Removal)(0),                   // 95: ferry.v1.Removal
-	(LiteAction)(0),                // 96: ferry.v1.LiteAction
-	(*RankRequest)(nil),            // 97: ferry.v1.RankRequest
-	(*OverviewRequest)(nil),        // 98: ferry.v1.OverviewRequest
-	(*HistoryRequest)(nil),         // 99: ferry.v1.HistoryRequest
-	(*ClientsRequest)(nil),         // 100: ferry.v1.ClientsRequest
-	(*DeadLetterSearch)(nil),       // 101: ferry.v1.DeadLetterSearch
-	(*DeadLetterSweep)(nil),        // 102: ferry.v1.DeadLetterSweep
-	(*BrowseRequest)(nil),          // 103: ferry.v1.BrowseRequest
-	(*CountTimersRequest)(nil),     // 104: ferry.v1.CountTimersRequest
-	(*SchedulesRequest)(nil),       // 105: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 106: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 107: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 108: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 109: ferry.v1.ImportStatusRequest
-	(*OverviewResponse)(nil),       // 110: ferry.v1.OverviewResponse
-	(*HistoryResponse)(nil),        // 111: ferry.v1.HistoryResponse
-	(*ClientList)(nil),             // 112: ferry.v1.ClientList
-	(*DeadLetterMatches)(nil),      // 113: ferry.v1.DeadLetterMatches
-	(*BrowsePage)(nil),             // 114: ferry.v1.BrowsePage
-	(*TimerCounts)(nil),            // 115: ferry.v1.TimerCounts
-	(*Schedule)(nil),               // 116: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 117: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 118: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 119: ferry.v1.ImportStatus
+	(Role)(0),                      // 79: ferry.v1.Role
+	(Trouble)(0),                   // 80: ferry.v1.Trouble
+	(*Shard)(nil),                  // 81: ferry.v1.Shard
+	(*TopicConfig)(nil),            // 82: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 83: ferry.v1.Holder
+	(*Fault)(nil),                  // 84: ferry.v1.Fault
+	(*Ranking)(nil),                // 85: ferry.v1.Ranking
+	(*GroupConfig)(nil),            // 86: ferry.v1.GroupConfig
+	(*ClassicRoster)(nil),          // 87: ferry.v1.ClassicRoster
+	(Unheard)(0),                   // 88: ferry.v1.Unheard
+	(*Settings)(nil),               // 89: ferry.v1.Settings
+	(*ScheduleRequest)(nil),        // 90: ferry.v1.ScheduleRequest
+	(*ScheduleName)(nil),           // 91: ferry.v1.ScheduleName
+	(TopicType)(0),                 // 92: ferry.v1.TopicType
+	(*Message)(nil),                // 93: ferry.v1.Message
+	(*Placement)(nil),              // 94: ferry.v1.Placement
+	(*Delivery)(nil),               // 95: ferry.v1.Delivery
+	(*History)(nil),                // 96: ferry.v1.History
+	(Removal)(0),                   // 97: ferry.v1.Removal
+	(LiteAction)(0),                // 98: ferry.v1.LiteAction
+	(*AddShardRequest)(nil),        // 99: ferry.v1.AddShardRequest
+	(*MoveShardRequest)(nil),       // 100: ferry.v1.MoveShardRequest
+	(*RebalanceRequest)(nil),       // 101: ferry.v1.RebalanceRequest
+	(*TransferShardRequest)(nil),   // 102: ferry.v1.TransferShardRequest
+	(*RankRequest)(nil),            // 103: ferry.v1.RankRequest
+	(*OverviewRequest)(nil),        // 104: ferry.v1.OverviewRequest
+	(*HistoryRequest)(nil),         // 105: ferry.v1.HistoryRequest
+	(*ClientsRequest)(nil),         // 106: ferry.v1.ClientsRequest
+	(*DeadLetterSearch)(nil),       // 107: ferry.v1.DeadLetterSearch
+	(*DeadLetterSweep)(nil),        // 108: ferry.v1.DeadLetterSweep
+	(*BrowseRequest)(nil),          // 109: ferry.v1.BrowseRequest
+	(*CountTimersRequest)(nil),     // 110: ferry.v1.CountTimersRequest
+	(*SchedulesRequest)(nil),       // 111: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 112: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 113: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 114: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 115: ferry.v1.ImportStatusRequest
+	(*ShardList)(nil),              // 116: ferry.v1.ShardList
+	(*RebalanceResponse)(nil),      // 117: ferry.v1.RebalanceResponse
+	(*OverviewResponse)(nil),       // 118: ferry.v1.OverviewResponse
+	(*HistoryResponse)(nil),        // 119: ferry.v1.HistoryResponse
+	(*ClientList)(nil),             // 120: ferry.v1.ClientList
+	(*DeadLetterMatches)(nil),      // 121: ferry.v1.DeadLetterMatches
+	(*BrowsePage)(nil),             // 122: ferry.v1.BrowsePage
+	(*TimerCounts)(nil),            // 123: ferry.v1.TimerCounts
+	(*Schedule)(nil),               // 124: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 125: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 126: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 127: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	77,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
 	78,  // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
 	78,  // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
 	78,  // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
-	0,   // 4: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	79,  // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
-	8,   // 6: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
-	10,  // 7: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	80,  // 8: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	80,  // 9: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	20,  // 10: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	81,  // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
-	14,  // 12: ferry.v1.Topic.parts:type_name -> ferry.v1.TopicPart
-	82,  // 13: ferry.v1.Topic.fault:type_name -> ferry.v1.Fault
-	13,  // 14: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	83,  // 15: ferry.v1.TopicList.ranking:type_name -> ferry.v1.Ranking
-	84,  // 16: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	19,  // 17: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	82,  // 18: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	84,  // 19: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	20,  // 20: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	82,  // 21: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
-	22,  // 22: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
-	85,  // 23: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
-	86,  // 24: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
-	20,  // 25: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
-	21,  // 26: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	83,  // 27: ferry.v1.GroupList.ranking:type_name -> ferry.v1.Ranking
-	87,  // 28: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
-	12,  // 29: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
-	12,  // 30: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
-	5,   // 31: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
-	16,  // 32: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
-	16,  // 33: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
-	5,   // 34: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
-	17,  // 35: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
-	25,  // 36: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
-	88,  // 37: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
-	88,  // 38: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
-	89,  // 39: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
-	90,  // 40: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
-	24,  // 41: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
-	76,  // 42: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
-	91,  // 43: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	92,  // 44: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	29,  // 45: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	93,  // 46: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	33,  // 47: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	82,  // 48: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,   // 49: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	94,  // 50: ferry.v1.Fate.history:type_name -> ferry.v1.History
-	93,  // 51: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,   // 52: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	43,  // 53: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	43,  // 54: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
-	95,  // 55: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
-	44,  // 56: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	93,  // 57: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	82,  // 58: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	50,  // 59: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	53,  // 60: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	29,  // 61: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
-	96,  // 62: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	59,  // 63: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	61,  // 64: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,   // 65: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	93,  // 66: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	67,  // 67: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	65,  // 68: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	77,  // 69: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	71,  // 70: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	77,  // 71: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	82,  // 72: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
-	4,   // 73: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,   // 74: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	78,  // 75: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,   // 76: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,   // 77: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,   // 78: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,   // 79: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,   // 80: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	87,  // 81: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12,  // 82: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12,  // 83: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,   // 84: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,   // 85: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,   // 86: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	16,  // 87: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	16,  // 88: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,   // 89: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,   // 90: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,   // 91: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	97,  // 92: ferry.v1.Admin.RankTopics:input_type -> ferry.v1.RankRequest
-	97,  // 93: ferry.v1.Admin.RankGroups:input_type -> ferry.v1.RankRequest
-	98,  // 94: ferry.v1.Admin.Overview:input_type -> ferry.v1.OverviewRequest
-	99,  // 95: ferry.v1.Admin.History:input_type -> ferry.v1.HistoryRequest
-	26,  // 96: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
-	28,  // 97: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	31,  // 98: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	34,  // 99: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	36,  // 100: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	37,  // 101: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	100, // 102: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
-	47,  // 103: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	38,  // 104: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	39,  // 105: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	39,  // 106: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	101, // 107: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	102, // 108: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
-	41,  // 109: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	17,  // 110: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	18,  // 111: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	42,  // 112: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	103, // 113: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	46,  // 114: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	58,  // 115: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	60,  // 116: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	63,  // 117: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	64,  // 118: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	66,  // 119: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	69,  // 120: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	49,  // 121: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	52,  // 122: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	54,  // 123: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	104, // 124: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	56,  // 125: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	88,  // 126: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	88,  // 127: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	89,  // 128: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	89,  // 129: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	105, // 130: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	106, // 131: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	107, // 132: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	108, // 133: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	109, // 134: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	73,  // 135: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	74,  // 136: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	75,  // 137: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 138: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 139: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 140: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 141: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 142: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 143: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 144: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 145: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 146: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	87,  // 147: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	87,  // 148: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 149: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 150: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 151: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 152: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	15,  // 153: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	21,  // 154: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	21,  // 155: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 156: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	21,  // 157: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	23,  // 158: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	15,  // 159: ferry.v1.Admin.RankTopics:output_type -> ferry.v1.TopicList
-	23,  // 160: ferry.v1.Admin.RankGroups:output_type -> ferry.v1.GroupList
-	110, // 161: ferry.v1.Admin.Overview:output_type -> ferry.v1.OverviewResponse
-	111, // 162: ferry.v1.Admin.History:output_type -> ferry.v1.HistoryResponse
-	27,  // 163: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	30,  // 164: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	32,  // 165: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	35,  // 166: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 167: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 168: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	112, // 169: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
-	48,  // 170: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 171: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	40,  // 172: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	40,  // 173: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	113, // 174: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	40,  // 175: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	20,  // 176: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 177: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 178: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	45,  // 179: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	114, // 180: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	4,   // 181: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 182: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	62,  // 183: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 184: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	65,  // 185: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	68,  // 186: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	70,  // 187: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	51,  // 188: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	53,  // 189: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	55,  // 190: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	115, // 191: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
-	13,  // 192: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	116, // 193: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	116, // 194: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	4,   // 195: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	116, // 196: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	117, // 197: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	116, // 198: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	57,  // 199: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	118, // 200: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	119, // 201: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	71,  // 202: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	71,  // 203: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	71,  // 204: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 205: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	72,  // 206: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	140, // [140:207] is the sub-list for method output_type
-	73,  // [73:140] is the sub-list for method input_type
-	73,  // [73:73] is the sub-list for extension type_name
-	73,  // [73:73] is the sub-list for extension extendee
-	0,   // [0:73] is the sub-list for field type_name
+	79,  // 4: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
+	80,  // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	7,   // 6: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
+	81,  // 7: ferry.v1.ClusterStatusResponse.shards:type_name -> ferry.v1.Shard
+	9,   // 8: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
+	11,  // 9: ferry.v1.VerifyResponse.shards:type_name -> ferry.v1.ShardVerdict
+	9,   // 10: ferry.v1.ShardVerdict.replicas:type_name -> ferry.v1.ReplicaHash
+	82,  // 11: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	82,  // 12: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	20,  // 13: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	83,  // 14: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	14,  // 15: ferry.v1.Topic.parts:type_name -> ferry.v1.TopicPart
+	84,  // 16: ferry.v1.Topic.fault:type_name -> ferry.v1.Fault
+	13,  // 17: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
+	85,  // 18: ferry.v1.TopicList.ranking:type_name -> ferry.v1.Ranking
+	86,  // 19: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	19,  // 20: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	84,  // 21: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	86,  // 22: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	20,  // 23: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	84,  // 24: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	22,  // 25: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
+	87,  // 26: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
+	88,  // 27: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
+	20,  // 28: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	21,  // 29: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	85,  // 30: ferry.v1.GroupList.ranking:type_name -> ferry.v1.Ranking
+	89,  // 31: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
+	12,  // 32: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
+	12,  // 33: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
+	4,   // 34: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
+	16,  // 35: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
+	16,  // 36: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
+	4,   // 37: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
+	17,  // 38: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
+	25,  // 39: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
+	90,  // 40: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
+	90,  // 41: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
+	91,  // 42: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
+	92,  // 43: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
+	24,  // 44: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
+	76,  // 45: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
+	93,  // 46: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	94,  // 47: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	29,  // 48: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	95,  // 49: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	33,  // 50: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	84,  // 51: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	1,   // 52: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	96,  // 53: ferry.v1.Fate.history:type_name -> ferry.v1.History
+	95,  // 54: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	0,   // 55: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	43,  // 56: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	43,  // 57: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
+	97,  // 58: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
+	44,  // 59: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	95,  // 60: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	84,  // 61: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	50,  // 62: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	53,  // 63: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	29,  // 64: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
+	98,  // 65: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	59,  // 66: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	61,  // 67: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	2,   // 68: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	95,  // 69: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	67,  // 70: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	65,  // 71: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	77,  // 72: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	71,  // 73: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	77,  // 74: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	84,  // 75: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	3,   // 76: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	3,   // 77: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	78,  // 78: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	4,   // 79: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	4,   // 80: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	3,   // 81: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	3,   // 82: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	3,   // 83: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	89,  // 84: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	3,   // 85: ferry.v1.Admin.ListShards:input_type -> ferry.v1.Empty
+	99,  // 86: ferry.v1.Admin.AddShard:input_type -> ferry.v1.AddShardRequest
+	100, // 87: ferry.v1.Admin.MoveShard:input_type -> ferry.v1.MoveShardRequest
+	101, // 88: ferry.v1.Admin.RebalanceShards:input_type -> ferry.v1.RebalanceRequest
+	102, // 89: ferry.v1.Admin.TransferShard:input_type -> ferry.v1.TransferShardRequest
+	12,  // 90: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 91: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	4,   // 92: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	4,   // 93: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	5,   // 94: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	16,  // 95: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	16,  // 96: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	4,   // 97: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	4,   // 98: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	5,   // 99: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	103, // 100: ferry.v1.Admin.RankTopics:input_type -> ferry.v1.RankRequest
+	103, // 101: ferry.v1.Admin.RankGroups:input_type -> ferry.v1.RankRequest
+	104, // 102: ferry.v1.Admin.Overview:input_type -> ferry.v1.OverviewRequest
+	105, // 103: ferry.v1.Admin.History:input_type -> ferry.v1.HistoryRequest
+	26,  // 104: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	28,  // 105: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	31,  // 106: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	34,  // 107: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	36,  // 108: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	37,  // 109: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	106, // 110: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
+	47,  // 111: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	38,  // 112: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	39,  // 113: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	39,  // 114: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	107, // 115: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	108, // 116: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	41,  // 117: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	17,  // 118: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	18,  // 119: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	42,  // 120: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	109, // 121: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	46,  // 122: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	58,  // 123: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	60,  // 124: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	63,  // 125: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	64,  // 126: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	66,  // 127: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	69,  // 128: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	49,  // 129: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	52,  // 130: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	54,  // 131: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	110, // 132: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	56,  // 133: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	90,  // 134: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	90,  // 135: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	91,  // 136: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	91,  // 137: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	111, // 138: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	112, // 139: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	113, // 140: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	114, // 141: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	115, // 142: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	73,  // 143: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	74,  // 144: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	75,  // 145: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	4,   // 146: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	5,   // 147: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	6,   // 148: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	6,   // 149: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	3,   // 150: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	3,   // 151: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	4,   // 152: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	8,   // 153: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	10,  // 154: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	89,  // 155: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	89,  // 156: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	116, // 157: ferry.v1.Admin.ListShards:output_type -> ferry.v1.ShardList
+	81,  // 158: ferry.v1.Admin.AddShard:output_type -> ferry.v1.Shard
+	81,  // 159: ferry.v1.Admin.MoveShard:output_type -> ferry.v1.Shard
+	117, // 160: ferry.v1.Admin.RebalanceShards:output_type -> ferry.v1.RebalanceResponse
+	4,   // 161: ferry.v1.Admin.TransferShard:output_type -> ferry.v1.Name
+	13,  // 162: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 163: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	3,   // 164: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 165: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	15,  // 166: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	21,  // 167: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	21,  // 168: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	3,   // 169: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	21,  // 170: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	23,  // 171: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	15,  // 172: ferry.v1.Admin.RankTopics:output_type -> ferry.v1.TopicList
+	23,  // 173: ferry.v1.Admin.RankGroups:output_type -> ferry.v1.GroupList
+	118, // 174: ferry.v1.Admin.Overview:output_type -> ferry.v1.OverviewResponse
+	119, // 175: ferry.v1.Admin.History:output_type -> ferry.v1.HistoryResponse
+	27,  // 176: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	30,  // 177: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	32,  // 178: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	35,  // 179: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	3,   // 180: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	3,   // 181: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	120, // 182: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
+	48,  // 183: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	3,   // 184: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	40,  // 185: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	40,  // 186: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	121, // 187: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	40,  // 188: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	20,  // 189: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	3,   // 190: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	3,   // 191: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	45,  // 192: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	122, // 193: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	3,   // 194: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	3,   // 195: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	62,  // 196: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	3,   // 197: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	65,  // 198: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	68,  // 199: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	70,  // 200: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	51,  // 201: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	53,  // 202: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	55,  // 203: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	123, // 204: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
+	13,  // 205: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	124, // 206: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	124, // 207: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	3,   // 208: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	124, // 209: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	125, // 210: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	124, // 211: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	57,  // 212: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	126, // 213: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	127, // 214: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	71,  // 215: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	71,  // 216: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	71,  // 217: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	3,   // 218: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	72,  // 219: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	148, // [148:220] is the sub-list for method output_type
+	76,  // [76:148] is the sub-list for method input_type
+	76,  // [76:76] is the sub-list for extension type_name
+	76,  // [76:76] is the sub-list for extension extendee
+	0,   // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -6950,9 +7032,10 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_letters_proto_init()
 	file_ferry_v1_overview_proto_init()
 	file_ferry_v1_schedule_proto_init()
+	file_ferry_v1_shards_proto_init()
 	file_ferry_v1_types_proto_init()
-	file_ferry_v1_admin_proto_msgTypes[8].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[9].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[21].OneofWrappers = []any{
 		(*Change_SetSettings)(nil),
 		(*Change_CreateTopic)(nil),
 		(*Change_UpdateTopic)(nil),
@@ -6966,27 +7049,27 @@ func file_ferry_v1_admin_proto_init() {
 		(*Change_UpdateSchedule)(nil),
 		(*Change_DeleteSchedule)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[25].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[27].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[37].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[28].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[38].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[40].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[48].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[50].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[55].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[41].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[51].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[56].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[67].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[68].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   73,
+			NumEnums:      3,
+			NumMessages:   74,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,11 @@ const (
 	Admin_VerifyCluster_FullMethodName      = "/ferry.v1.Admin/VerifyCluster"
 	Admin_GetSettings_FullMethodName        = "/ferry.v1.Admin/GetSettings"
 	Admin_SetSettings_FullMethodName        = "/ferry.v1.Admin/SetSettings"
+	Admin_ListShards_FullMethodName         = "/ferry.v1.Admin/ListShards"
+	Admin_AddShard_FullMethodName           = "/ferry.v1.Admin/AddShard"
+	Admin_MoveShard_FullMethodName          = "/ferry.v1.Admin/MoveShard"
+	Admin_RebalanceShards_FullMethodName    = "/ferry.v1.Admin/RebalanceShards"
+	Admin_TransferShard_FullMethodName      = "/ferry.v1.Admin/TransferShard"
 	Admin_CreateTopic_FullMethodName        = "/ferry.v1.Admin/CreateTopic"
 	Admin_UpdateTopic_FullMethodName        = "/ferry.v1.Admin/UpdateTopic"
 	Admin_DeleteTopic_FullMethodName        = "/ferry.v1.Admin/DeleteTopic"
@@ -102,6 +107,7 @@ type AdminClient interface {
 	// Adds a waiting node, as Identify described it, and returns once it votes.
 	// Idempotent.
 	JoinCluster(ctx context.Context, in *Member, opts ...grpc.CallOption) (*Empty, error)
+	// In a cluster of shards the node is drained first, which goes on if the call times out.
 	RemoveNode(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Empty, error)
 	// Hands leadership to the named node, or to any if the name is empty.
 	// Returns the new leader's name.
@@ -112,6 +118,15 @@ type AdminClient interface {
 	GetSettings(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Settings, error)
 	// Returns all the settings after the change.
 	SetSettings(ctx context.Context, in *Settings, opts ...grpc.CallOption) (*Settings, error)
+	// It needs no leader.
+	ListShards(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*ShardList, error)
+	// Returns once the shard serves. While an earlier one is still being formed, it waits for that one instead.
+	AddShard(ctx context.Context, in *AddShardRequest, opts ...grpc.CallOption) (*Shard, error)
+	// These two store a goal and return, and the nodes then work towards it. Both are idempotent.
+	MoveShard(ctx context.Context, in *MoveShardRequest, opts ...grpc.CallOption) (*Shard, error)
+	RebalanceShards(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (*RebalanceResponse, error)
+	// TransferLeader, for one shard.
+	TransferShard(ctx context.Context, in *TransferShardRequest, opts ...grpc.CallOption) (*Name, error)
 	CreateTopic(ctx context.Context, in *TopicRequest, opts ...grpc.CallOption) (*Topic, error)
 	UpdateTopic(ctx context.Context, in *TopicRequest, opts ...grpc.CallOption) (*Topic, error)
 	DeleteTopic(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Empty, error)
@@ -304,6 +319,56 @@ func (c *adminClient) SetSettings(ctx context.Context, in *Settings, opts ...grp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Settings)
 	err := c.cc.Invoke(ctx, Admin_SetSettings_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ListShards(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*ShardList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ShardList)
+	err := c.cc.Invoke(ctx, Admin_ListShards_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) AddShard(ctx context.Context, in *AddShardRequest, opts ...grpc.CallOption) (*Shard, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Shard)
+	err := c.cc.Invoke(ctx, Admin_AddShard_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) MoveShard(ctx context.Context, in *MoveShardRequest, opts ...grpc.CallOption) (*Shard, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Shard)
+	err := c.cc.Invoke(ctx, Admin_MoveShard_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) RebalanceShards(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (*RebalanceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RebalanceResponse)
+	err := c.cc.Invoke(ctx, Admin_RebalanceShards_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) TransferShard(ctx context.Context, in *TransferShardRequest, opts ...grpc.CallOption) (*Name, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Name)
+	err := c.cc.Invoke(ctx, Admin_TransferShard_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -901,6 +966,7 @@ type AdminServer interface {
 	// Adds a waiting node, as Identify described it, and returns once it votes.
 	// Idempotent.
 	JoinCluster(context.Context, *Member) (*Empty, error)
+	// In a cluster of shards the node is drained first, which goes on if the call times out.
 	RemoveNode(context.Context, *Name) (*Empty, error)
 	// Hands leadership to the named node, or to any if the name is empty.
 	// Returns the new leader's name.
@@ -911,6 +977,15 @@ type AdminServer interface {
 	GetSettings(context.Context, *Empty) (*Settings, error)
 	// Returns all the settings after the change.
 	SetSettings(context.Context, *Settings) (*Settings, error)
+	// It needs no leader.
+	ListShards(context.Context, *Empty) (*ShardList, error)
+	// Returns once the shard serves. While an earlier one is still being formed, it waits for that one instead.
+	AddShard(context.Context, *AddShardRequest) (*Shard, error)
+	// These two store a goal and return, and the nodes then work towards it. Both are idempotent.
+	MoveShard(context.Context, *MoveShardRequest) (*Shard, error)
+	RebalanceShards(context.Context, *RebalanceRequest) (*RebalanceResponse, error)
+	// TransferLeader, for one shard.
+	TransferShard(context.Context, *TransferShardRequest) (*Name, error)
 	CreateTopic(context.Context, *TopicRequest) (*Topic, error)
 	UpdateTopic(context.Context, *TopicRequest) (*Topic, error)
 	DeleteTopic(context.Context, *Name) (*Empty, error)
@@ -1044,6 +1119,21 @@ func (UnimplementedAdminServer) GetSettings(context.Context, *Empty) (*Settings,
 }
 func (UnimplementedAdminServer) SetSettings(context.Context, *Settings) (*Settings, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetSettings not implemented")
+}
+func (UnimplementedAdminServer) ListShards(context.Context, *Empty) (*ShardList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListShards not implemented")
+}
+func (UnimplementedAdminServer) AddShard(context.Context, *AddShardRequest) (*Shard, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddShard not implemented")
+}
+func (UnimplementedAdminServer) MoveShard(context.Context, *MoveShardRequest) (*Shard, error) {
+	return nil, status.Error(codes.Unimplemented, "method MoveShard not implemented")
+}
+func (UnimplementedAdminServer) RebalanceShards(context.Context, *RebalanceRequest) (*RebalanceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RebalanceShards not implemented")
+}
+func (UnimplementedAdminServer) TransferShard(context.Context, *TransferShardRequest) (*Name, error) {
+	return nil, status.Error(codes.Unimplemented, "method TransferShard not implemented")
 }
 func (UnimplementedAdminServer) CreateTopic(context.Context, *TopicRequest) (*Topic, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateTopic not implemented")
@@ -1397,6 +1487,96 @@ func _Admin_SetSettings_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).SetSettings(ctx, req.(*Settings))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ListShards_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListShards(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListShards_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListShards(ctx, req.(*Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_AddShard_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddShardRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).AddShard(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_AddShard_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).AddShard(ctx, req.(*AddShardRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_MoveShard_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MoveShardRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).MoveShard(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_MoveShard_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).MoveShard(ctx, req.(*MoveShardRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_RebalanceShards_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RebalanceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).RebalanceShards(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_RebalanceShards_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).RebalanceShards(ctx, req.(*RebalanceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_TransferShard_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TransferShardRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).TransferShard(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_TransferShard_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).TransferShard(ctx, req.(*TransferShardRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2487,6 +2667,26 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetSettings",
 			Handler:    _Admin_SetSettings_Handler,
+		},
+		{
+			MethodName: "ListShards",
+			Handler:    _Admin_ListShards_Handler,
+		},
+		{
+			MethodName: "AddShard",
+			Handler:    _Admin_AddShard_Handler,
+		},
+		{
+			MethodName: "MoveShard",
+			Handler:    _Admin_MoveShard_Handler,
+		},
+		{
+			MethodName: "RebalanceShards",
+			Handler:    _Admin_RebalanceShards_Handler,
+		},
+		{
+			MethodName: "TransferShard",
+			Handler:    _Admin_TransferShard_Handler,
 		},
 		{
 			MethodName: "CreateTopic",

@@ -264,6 +264,58 @@ func (TopicType) EnumDescriptor() ([]byte, []int) {
 	return file_ferry_v1_types_proto_rawDescGZIP(), []int{1}
 }
 
+type Role int32
+
+const (
+	Role_ROLE_DOWN     Role = 0
+	Role_ROLE_LEADER   Role = 1
+	Role_ROLE_FOLLOWER Role = 2
+	Role_ROLE_LEARNER  Role = 3
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_DOWN",
+		1: "ROLE_LEADER",
+		2: "ROLE_FOLLOWER",
+		3: "ROLE_LEARNER",
+	}
+	Role_value = map[string]int32{
+		"ROLE_DOWN":     0,
+		"ROLE_LEADER":   1,
+		"ROLE_FOLLOWER": 2,
+		"ROLE_LEARNER":  3,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_ferry_v1_types_proto_enumTypes[2].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_ferry_v1_types_proto_enumTypes[2]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{2}
+}
+
 // What keeps a node that answers from counting towards a quorum.
 type Trouble int32
 
@@ -313,11 +365,11 @@ func (x Trouble) String() string {
 }
 
 func (Trouble) Descriptor() protoreflect.EnumDescriptor {
-	return file_ferry_v1_types_proto_enumTypes[2].Descriptor()
+	return file_ferry_v1_types_proto_enumTypes[3].Descriptor()
 }
 
 func (Trouble) Type() protoreflect.EnumType {
-	return &file_ferry_v1_types_proto_enumTypes[2]
+	return &file_ferry_v1_types_proto_enumTypes[3]
 }
 
 func (x Trouble) Number() protoreflect.EnumNumber {
@@ -326,7 +378,7 @@ func (x Trouble) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Trouble.Descriptor instead.
 func (Trouble) EnumDescriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{2}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{3}
 }
 
 type LiteAction int32
@@ -367,11 +419,11 @@ func (x LiteAction) String() string {
 }
 
 func (LiteAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_ferry_v1_types_proto_enumTypes[3].Descriptor()
+	return file_ferry_v1_types_proto_enumTypes[4].Descriptor()
 }
 
 func (LiteAction) Type() protoreflect.EnumType {
-	return &file_ferry_v1_types_proto_enumTypes[3]
+	return &file_ferry_v1_types_proto_enumTypes[4]
 }
 
 func (x LiteAction) Number() protoreflect.EnumNumber {
@@ -380,7 +432,7 @@ func (x LiteAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LiteAction.Descriptor instead.
 func (LiteAction) EnumDescriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{3}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{4}
 }
 
 type Right int32
@@ -424,11 +476,11 @@ func (x Right) String() string {
 }
 
 func (Right) Descriptor() protoreflect.EnumDescriptor {
-	return file_ferry_v1_types_proto_enumTypes[4].Descriptor()
+	return file_ferry_v1_types_proto_enumTypes[5].Descriptor()
 }
 
 func (Right) Type() protoreflect.EnumType {
-	return &file_ferry_v1_types_proto_enumTypes[4]
+	return &file_ferry_v1_types_proto_enumTypes[5]
 }
 
 func (x Right) Number() protoreflect.EnumNumber {
@@ -437,7 +489,7 @@ func (x Right) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Right.Descriptor instead.
 func (Right) EnumDescriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{4}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{5}
 }
 
 // A refusal. The admin API attaches it to the gRPC status as a detail.
@@ -1793,7 +1845,12 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x10TOPIC_TYPE_DELAY\x10\x03\x12\x1a\n" +
 	"\x16TOPIC_TYPE_TRANSACTION\x10\x04\x12\x13\n" +
 	"\x0fTOPIC_TYPE_LITE\x10\x05\x12\x17\n" +
-	"\x13TOPIC_TYPE_PRIORITY\x10\x06*\x9f\x01\n" +
+	"\x13TOPIC_TYPE_PRIORITY\x10\x06*K\n" +
+	"\x04Role\x12\r\n" +
+	"\tROLE_DOWN\x10\x00\x12\x0f\n" +
+	"\vROLE_LEADER\x10\x01\x12\x11\n" +
+	"\rROLE_FOLLOWER\x10\x02\x12\x10\n" +
+	"\fROLE_LEARNER\x10\x03*\x9f\x01\n" +
 	"\aTrouble\x12\x10\n" +
 	"\fTROUBLE_NONE\x10\x00\x12\x13\n" +
 	"\x0fTROUBLE_LAGGING\x10\x01\x12\x13\n" +
@@ -1828,37 +1885,38 @@ func file_ferry_v1_types_proto_rawDescGZIP() []byte {
 	return file_ferry_v1_types_proto_rawDescData
 }
 
-var file_ferry_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_ferry_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
 var file_ferry_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ferry_v1_types_proto_goTypes = []any{
 	(Code)(0),           // 0: ferry.v1.Code
 	(TopicType)(0),      // 1: ferry.v1.TopicType
-	(Trouble)(0),        // 2: ferry.v1.Trouble
-	(LiteAction)(0),     // 3: ferry.v1.LiteAction
-	(Right)(0),          // 4: ferry.v1.Right
-	(*Fault)(nil),       // 5: ferry.v1.Fault
-	(*Holder)(nil),      // 6: ferry.v1.Holder
-	(*Message)(nil),     // 7: ferry.v1.Message
-	(*Origin)(nil),      // 8: ferry.v1.Origin
-	(*Delivery)(nil),    // 9: ferry.v1.Delivery
-	(*Placement)(nil),   // 10: ferry.v1.Placement
-	(*TopicConfig)(nil), // 11: ferry.v1.TopicConfig
-	(*GroupConfig)(nil), // 12: ferry.v1.GroupConfig
-	(*Settings)(nil),    // 13: ferry.v1.Settings
-	(*Member)(nil),      // 14: ferry.v1.Member
-	(*Eviction)(nil),    // 15: ferry.v1.Eviction
-	(*Grant)(nil),       // 16: ferry.v1.Grant
-	nil,                 // 17: ferry.v1.Message.PropertiesEntry
+	(Role)(0),           // 2: ferry.v1.Role
+	(Trouble)(0),        // 3: ferry.v1.Trouble
+	(LiteAction)(0),     // 4: ferry.v1.LiteAction
+	(Right)(0),          // 5: ferry.v1.Right
+	(*Fault)(nil),       // 6: ferry.v1.Fault
+	(*Holder)(nil),      // 7: ferry.v1.Holder
+	(*Message)(nil),     // 8: ferry.v1.Message
+	(*Origin)(nil),      // 9: ferry.v1.Origin
+	(*Delivery)(nil),    // 10: ferry.v1.Delivery
+	(*Placement)(nil),   // 11: ferry.v1.Placement
+	(*TopicConfig)(nil), // 12: ferry.v1.TopicConfig
+	(*GroupConfig)(nil), // 13: ferry.v1.GroupConfig
+	(*Settings)(nil),    // 14: ferry.v1.Settings
+	(*Member)(nil),      // 15: ferry.v1.Member
+	(*Eviction)(nil),    // 16: ferry.v1.Eviction
+	(*Grant)(nil),       // 17: ferry.v1.Grant
+	nil,                 // 18: ferry.v1.Message.PropertiesEntry
 }
 var file_ferry_v1_types_proto_depIdxs = []int32{
 	0,  // 0: ferry.v1.Fault.code:type_name -> ferry.v1.Code
-	6,  // 1: ferry.v1.Fault.holder:type_name -> ferry.v1.Holder
-	17, // 2: ferry.v1.Message.properties:type_name -> ferry.v1.Message.PropertiesEntry
-	7,  // 3: ferry.v1.Delivery.message:type_name -> ferry.v1.Message
-	8,  // 4: ferry.v1.Delivery.origin:type_name -> ferry.v1.Origin
-	10, // 5: ferry.v1.Delivery.placement:type_name -> ferry.v1.Placement
+	7,  // 1: ferry.v1.Fault.holder:type_name -> ferry.v1.Holder
+	18, // 2: ferry.v1.Message.properties:type_name -> ferry.v1.Message.PropertiesEntry
+	8,  // 3: ferry.v1.Delivery.message:type_name -> ferry.v1.Message
+	9,  // 4: ferry.v1.Delivery.origin:type_name -> ferry.v1.Origin
+	11, // 5: ferry.v1.Delivery.placement:type_name -> ferry.v1.Placement
 	1,  // 6: ferry.v1.TopicConfig.type:type_name -> ferry.v1.TopicType
-	4,  // 7: ferry.v1.Grant.right:type_name -> ferry.v1.Right
+	5,  // 7: ferry.v1.Grant.right:type_name -> ferry.v1.Right
 	8,  // [8:8] is the sub-list for method output_type
 	8,  // [8:8] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
@@ -1880,7 +1938,7 @@ func file_ferry_v1_types_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_types_proto_rawDesc), len(file_ferry_v1_types_proto_rawDesc)),
-			NumEnums:      5,
+			NumEnums:      6,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,

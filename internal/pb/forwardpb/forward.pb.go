@@ -275,7 +275,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1eferry/forward/v1/routing.proto\x1a ferry/forward/v1/sightings.proto\x1a\x1cferry/state/v1/catalog.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1fferry/forward/v1/replicas.proto\x1a\x1eferry/forward/v1/routing.proto\x1a ferry/forward/v1/sightings.proto\x1a\x1cferry/state/v1/catalog.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
 	"\x05Level\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\"p\n" +
 	"\x04Call\x12\x12\n" +
@@ -296,7 +296,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xe11\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\x863\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -400,7 +400,11 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
 	"\btransfer\x12H\n" +
 	"\rVerifyCluster\x12\x0f.ferry.v1.Empty\x1a\x18.ferry.v1.VerifyResponse\"\f\x8a\xb5\x18\b\n" +
-	"\x06verify\x12E\n" +
+	"\x06verify\x12=\n" +
+	"\fSplitCluster\x12\x0f.ferry.v1.Empty\x1a\x0f.ferry.v1.Empty\"\v\x8a\xb5\x18\a\n" +
+	"\x05split\x12d\n" +
+	"\x10ConfirmDeparture\x12\x1b.ferry.forward.v1.Departure\x1a\".ferry.forward.v1.DepartureVerdict\"\x0f\x8a\xb5\x18\v\n" +
+	"\tdeparture\x12E\n" +
 	"\fFeatureLevel\x12\x0f.ferry.v1.Empty\x1a\x17.ferry.forward.v1.Level\"\v\x8a\xb5\x18\a\n" +
 	"\x05level\x12D\n" +
 	"\vGetSettings\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Settings\"\x10\x8a\xb5\x18\f\n" +
@@ -477,10 +481,13 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\xe4\b\n" +
+	"\x06moment2\xb5\t\n" +
 	"\x04Node\x12]\n" +
 	"\vAwaitLeader\x12\x1c.ferry.forward.v1.LeaderHint\x1a\x1c.ferry.forward.v1.LeaderHint\"\x12\x8a\xb5\x18\x0e\n" +
-	"\fawait-leader\x12M\n" +
+	"\fawait-leader\x12O\n" +
+	"\x0eReportReplicas\x12\x0f.ferry.v1.Empty\x1a\x1c.ferry.forward.v1.NodeReport\"\x0e\x8a\xb5\x18\n" +
+	"\n" +
+	"\breplicas\x12M\n" +
 	"\aHistory\x12\x18.ferry.v1.HistoryRequest\x1a\x19.ferry.v1.HistoryResponse\"\r\x8a\xb5\x18\t\n" +
 	"\ahistory\x12A\n" +
 	"\x06Notify\x12\x10.ferry.v1.Notice\x1a\x17.ferry.v1.NoticeOutcome\"\f\x8a\xb5\x18\b\n" +
@@ -567,83 +574,86 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.Member)(nil),                 // 40: ferry.v1.Member
 	(*apipb.Name)(nil),                   // 41: ferry.v1.Name
 	(*apipb.Empty)(nil),                  // 42: ferry.v1.Empty
-	(*apipb.ImportRequest)(nil),          // 43: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 44: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 45: ferry.v1.Page
-	(*apipb.RankRequest)(nil),            // 46: ferry.v1.RankRequest
-	(*apipb.OverviewRequest)(nil),        // 47: ferry.v1.OverviewRequest
-	(*apipb.TimersRequest)(nil),          // 48: ferry.v1.TimersRequest
-	(*apipb.CountTimersRequest)(nil),     // 49: ferry.v1.CountTimersRequest
-	(*apipb.BrowseRequest)(nil),          // 50: ferry.v1.BrowseRequest
-	(*apipb.TransactionsRequest)(nil),    // 51: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 52: ferry.v1.LiteTopicsRequest
-	(*HeldRequest)(nil),                  // 53: ferry.forward.v1.HeldRequest
-	(*apipb.DeadLettersRequest)(nil),     // 54: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 55: ferry.v1.FindRequest
-	(*Use)(nil),                          // 56: ferry.forward.v1.Use
-	(*ClaimedSchedule)(nil),              // 57: ferry.forward.v1.ClaimedSchedule
-	(*LeaderHint)(nil),                   // 58: ferry.forward.v1.LeaderHint
-	(*apipb.HistoryRequest)(nil),         // 59: ferry.v1.HistoryRequest
-	(*apipb.Notice)(nil),                 // 60: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 61: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 62: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 63: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 64: ferry.forward.v1.Reposition
-	(*SightingsRequest)(nil),             // 65: ferry.forward.v1.SightingsRequest
-	(*ProducerGroupQuery)(nil),           // 66: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 67: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 68: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 69: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 70: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 71: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 72: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 73: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 74: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 75: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 76: ferry.state.v1.Result
-	(*apipb.DryRunResponse)(nil),         // 77: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 78: ferry.v1.DeadLetterOutcome
-	(*apipb.DeadLetterMatches)(nil),      // 79: ferry.v1.DeadLetterMatches
-	(*apipb.Transaction)(nil),            // 80: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 81: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 82: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 83: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 84: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 85: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 86: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 87: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 88: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 89: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 90: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 91: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 92: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 93: ferry.v1.GroupList
-	(*apipb.OverviewResponse)(nil),       // 94: ferry.v1.OverviewResponse
-	(*apipb.UserList)(nil),               // 95: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 96: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 97: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 98: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 99: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 100: ferry.v1.LiteTopicList
-	(*HeldCounts)(nil),                   // 101: ferry.forward.v1.HeldCounts
-	(*apipb.DeadLetterList)(nil),         // 102: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 103: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 104: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 105: ferry.v1.GroupConfig
-	(*Location)(nil),                     // 106: ferry.forward.v1.Location
-	(*Followed)(nil),                     // 107: ferry.forward.v1.Followed
-	(*statepb.Adopt)(nil),                // 108: ferry.state.v1.Adopt
-	(*statepb.ScheduleClaim)(nil),        // 109: ferry.state.v1.ScheduleClaim
-	(*statepb.Moment)(nil),               // 110: ferry.state.v1.Moment
-	(*apipb.HistoryResponse)(nil),        // 111: ferry.v1.HistoryResponse
-	(*apipb.NoticeOutcome)(nil),          // 112: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 113: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 114: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 115: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 116: ferry.forward.v1.ConnectedConsumers
-	(*Sightings)(nil),                    // 117: ferry.forward.v1.Sightings
-	(*ConnectedProducers)(nil),           // 118: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 119: ferry.forward.v1.ClientReport
+	(*Departure)(nil),                    // 43: ferry.forward.v1.Departure
+	(*apipb.ImportRequest)(nil),          // 44: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 45: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 46: ferry.v1.Page
+	(*apipb.RankRequest)(nil),            // 47: ferry.v1.RankRequest
+	(*apipb.OverviewRequest)(nil),        // 48: ferry.v1.OverviewRequest
+	(*apipb.TimersRequest)(nil),          // 49: ferry.v1.TimersRequest
+	(*apipb.CountTimersRequest)(nil),     // 50: ferry.v1.CountTimersRequest
+	(*apipb.BrowseRequest)(nil),          // 51: ferry.v1.BrowseRequest
+	(*apipb.TransactionsRequest)(nil),    // 52: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 53: ferry.v1.LiteTopicsRequest
+	(*HeldRequest)(nil),                  // 54: ferry.forward.v1.HeldRequest
+	(*apipb.DeadLettersRequest)(nil),     // 55: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 56: ferry.v1.FindRequest
+	(*Use)(nil),                          // 57: ferry.forward.v1.Use
+	(*ClaimedSchedule)(nil),              // 58: ferry.forward.v1.ClaimedSchedule
+	(*LeaderHint)(nil),                   // 59: ferry.forward.v1.LeaderHint
+	(*apipb.HistoryRequest)(nil),         // 60: ferry.v1.HistoryRequest
+	(*apipb.Notice)(nil),                 // 61: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 62: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 63: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 64: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 65: ferry.forward.v1.Reposition
+	(*SightingsRequest)(nil),             // 66: ferry.forward.v1.SightingsRequest
+	(*ProducerGroupQuery)(nil),           // 67: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 68: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 69: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 70: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 71: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 72: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 73: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 74: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 75: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 76: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 77: ferry.state.v1.Result
+	(*apipb.DryRunResponse)(nil),         // 78: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 79: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 80: ferry.v1.DeadLetterMatches
+	(*apipb.Transaction)(nil),            // 81: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 82: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 83: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 84: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 85: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 86: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 87: ferry.v1.VerifyResponse
+	(*DepartureVerdict)(nil),             // 88: ferry.forward.v1.DepartureVerdict
+	(*apipb.Settings)(nil),               // 89: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 90: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 91: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 92: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 93: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 94: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 95: ferry.v1.GroupList
+	(*apipb.OverviewResponse)(nil),       // 96: ferry.v1.OverviewResponse
+	(*apipb.UserList)(nil),               // 97: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 98: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 99: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 100: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 101: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 102: ferry.v1.LiteTopicList
+	(*HeldCounts)(nil),                   // 103: ferry.forward.v1.HeldCounts
+	(*apipb.DeadLetterList)(nil),         // 104: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 105: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 106: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 107: ferry.v1.GroupConfig
+	(*Location)(nil),                     // 108: ferry.forward.v1.Location
+	(*Followed)(nil),                     // 109: ferry.forward.v1.Followed
+	(*statepb.Adopt)(nil),                // 110: ferry.state.v1.Adopt
+	(*statepb.ScheduleClaim)(nil),        // 111: ferry.state.v1.ScheduleClaim
+	(*statepb.Moment)(nil),               // 112: ferry.state.v1.Moment
+	(*NodeReport)(nil),                   // 113: ferry.forward.v1.NodeReport
+	(*apipb.HistoryResponse)(nil),        // 114: ferry.v1.HistoryResponse
+	(*apipb.NoticeOutcome)(nil),          // 115: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 116: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 117: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 118: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 119: ferry.forward.v1.ConnectedConsumers
+	(*Sightings)(nil),                    // 120: ferry.forward.v1.Sightings
+	(*ConnectedProducers)(nil),           // 121: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 122: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -698,145 +708,151 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	41,  // 49: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
 	40,  // 50: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
 	42,  // 51: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	42,  // 52: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
-	42,  // 53: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	43,  // 54: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	44,  // 55: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	41,  // 56: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	41,  // 57: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	45,  // 58: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	45,  // 59: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	46,  // 60: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
-	46,  // 61: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
-	47,  // 62: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
-	45,  // 63: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	48,  // 64: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	49,  // 65: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	50,  // 66: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	51,  // 67: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	52,  // 68: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	51,  // 69: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
-	52,  // 70: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	53,  // 71: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
-	54,  // 72: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	55,  // 73: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	42,  // 74: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	42,  // 75: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	41,  // 76: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	41,  // 77: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	56,  // 78: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
-	42,  // 79: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
-	42,  // 80: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
-	41,  // 81: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
-	57,  // 82: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
-	42,  // 83: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	42,  // 84: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	58,  // 85: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
-	59,  // 86: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
-	60,  // 87: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	61,  // 88: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	62,  // 89: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	41,  // 90: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	42,  // 91: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	41,  // 92: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	63,  // 93: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	64,  // 94: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	65,  // 95: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
-	66,  // 96: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	67,  // 97: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	68,  // 98: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	42,  // 99: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	69,  // 100: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	42,  // 101: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	70,  // 102: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	42,  // 103: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	42,  // 104: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	42,  // 105: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	42,  // 106: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	42,  // 107: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	71,  // 108: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	42,  // 109: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	42,  // 110: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	72,  // 111: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	73,  // 112: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	74,  // 113: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	42,  // 114: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	42,  // 115: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	75,  // 116: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	76,  // 117: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	76,  // 118: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	76,  // 119: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	77,  // 120: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	76,  // 121: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	76,  // 122: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	42,  // 123: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	78,  // 124: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	78,  // 125: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	78,  // 126: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	79,  // 127: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	42,  // 128: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	42,  // 129: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	80,  // 130: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	81,  // 131: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	82,  // 132: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	83,  // 133: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	83,  // 134: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	42,  // 135: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	84,  // 136: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	83,  // 137: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	85,  // 138: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	42,  // 139: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	42,  // 140: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	41,  // 141: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	86,  // 142: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	1,   // 143: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	87,  // 144: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	88,  // 145: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	89,  // 146: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	90,  // 147: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	91,  // 148: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	92,  // 149: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	93,  // 150: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	92,  // 151: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
-	93,  // 152: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
-	94,  // 153: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
-	95,  // 154: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	96,  // 155: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	97,  // 156: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	98,  // 157: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	99,  // 158: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	100, // 159: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	99,  // 160: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
-	100, // 161: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
-	101, // 162: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
-	102, // 163: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	103, // 164: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	76,  // 165: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	42,  // 166: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	104, // 167: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	105, // 168: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	106, // 169: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
-	107, // 170: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
-	108, // 171: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
-	109, // 172: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
-	83,  // 173: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
-	76,  // 174: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	110, // 175: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	58,  // 176: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
-	111, // 177: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
-	112, // 178: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	113, // 179: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	112, // 180: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	114, // 181: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	115, // 182: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	116, // 183: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	42,  // 184: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	63,  // 185: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	117, // 186: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
-	118, // 187: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	119, // 188: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	98,  // [98:189] is the sub-list for method output_type
-	7,   // [7:98] is the sub-list for method input_type
+	42,  // 52: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
+	43,  // 53: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
+	42,  // 54: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
+	42,  // 55: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	44,  // 56: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	45,  // 57: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	41,  // 58: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	41,  // 59: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	46,  // 60: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	46,  // 61: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	47,  // 62: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
+	47,  // 63: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
+	48,  // 64: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
+	46,  // 65: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	49,  // 66: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	50,  // 67: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	51,  // 68: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	52,  // 69: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	53,  // 70: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	52,  // 71: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
+	53,  // 72: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	54,  // 73: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
+	55,  // 74: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	56,  // 75: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	42,  // 76: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	42,  // 77: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	41,  // 78: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	41,  // 79: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	57,  // 80: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
+	42,  // 81: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
+	42,  // 82: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
+	41,  // 83: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
+	58,  // 84: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
+	42,  // 85: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	42,  // 86: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	59,  // 87: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
+	42,  // 88: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.v1.Empty
+	60,  // 89: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
+	61,  // 90: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	62,  // 91: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	63,  // 92: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	41,  // 93: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	42,  // 94: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	41,  // 95: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	64,  // 96: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	65,  // 97: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	66,  // 98: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
+	67,  // 99: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	68,  // 100: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	69,  // 101: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	42,  // 102: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	70,  // 103: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	42,  // 104: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	71,  // 105: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	42,  // 106: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	42,  // 107: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	42,  // 108: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	42,  // 109: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	42,  // 110: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	72,  // 111: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	42,  // 112: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	42,  // 113: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	73,  // 114: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	74,  // 115: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	75,  // 116: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	42,  // 117: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	42,  // 118: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	76,  // 119: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	77,  // 120: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	77,  // 121: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	77,  // 122: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	78,  // 123: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	77,  // 124: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	77,  // 125: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	42,  // 126: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	79,  // 127: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	79,  // 128: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	79,  // 129: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	80,  // 130: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	42,  // 131: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	42,  // 132: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	81,  // 133: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	82,  // 134: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	83,  // 135: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	84,  // 136: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	84,  // 137: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	42,  // 138: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	85,  // 139: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	84,  // 140: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	86,  // 141: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	42,  // 142: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	42,  // 143: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	41,  // 144: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	87,  // 145: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	42,  // 146: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
+	88,  // 147: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
+	1,   // 148: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	89,  // 149: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	90,  // 150: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	91,  // 151: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	92,  // 152: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	93,  // 153: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	94,  // 154: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	95,  // 155: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	94,  // 156: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
+	95,  // 157: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
+	96,  // 158: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
+	97,  // 159: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	98,  // 160: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	99,  // 161: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	100, // 162: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	101, // 163: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	102, // 164: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	101, // 165: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
+	102, // 166: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
+	103, // 167: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
+	104, // 168: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	105, // 169: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	77,  // 170: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	42,  // 171: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	106, // 172: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	107, // 173: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	108, // 174: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
+	109, // 175: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
+	110, // 176: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
+	111, // 177: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
+	84,  // 178: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
+	77,  // 179: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	112, // 180: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	59,  // 181: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
+	113, // 182: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
+	114, // 183: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
+	115, // 184: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	116, // 185: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	115, // 186: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	117, // 187: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	118, // 188: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	119, // 189: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	42,  // 190: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	64,  // 191: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	120, // 192: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
+	121, // 193: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	122, // 194: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	101, // [101:195] is the sub-list for method output_type
+	7,   // [7:101] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name
 	5,   // [5:6] is the sub-list for extension extendee
 	0,   // [0:5] is the sub-list for field type_name
@@ -851,6 +867,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 	file_ferry_forward_v1_consumers_proto_init()
 	file_ferry_forward_v1_producers_proto_init()
 	file_ferry_forward_v1_queues_proto_init()
+	file_ferry_forward_v1_replicas_proto_init()
 	file_ferry_forward_v1_routing_proto_init()
 	file_ferry_forward_v1_sightings_proto_init()
 	type x struct{}

@@ -75,6 +75,8 @@ const (
 	Leader_RemoveNode_FullMethodName            = "/ferry.forward.v1.Leader/RemoveNode"
 	Leader_TransferLeader_FullMethodName        = "/ferry.forward.v1.Leader/TransferLeader"
 	Leader_VerifyCluster_FullMethodName         = "/ferry.forward.v1.Leader/VerifyCluster"
+	Leader_SplitCluster_FullMethodName          = "/ferry.forward.v1.Leader/SplitCluster"
+	Leader_ConfirmDeparture_FullMethodName      = "/ferry.forward.v1.Leader/ConfirmDeparture"
 	Leader_FeatureLevel_FullMethodName          = "/ferry.forward.v1.Leader/FeatureLevel"
 	Leader_GetSettings_FullMethodName           = "/ferry.forward.v1.Leader/GetSettings"
 	Leader_Import_FullMethodName                = "/ferry.forward.v1.Leader/Import"
@@ -176,6 +178,9 @@ type LeaderClient interface {
 	// The request's id is the leader that should step down, and its name the successor.
 	TransferLeader(ctx context.Context, in *apipb.Member, opts ...grpc.CallOption) (*apipb.Name, error)
 	VerifyCluster(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.VerifyResponse, error)
+	// Has shard 0 split the cluster, unless it has done so.
+	SplitCluster(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.Empty, error)
+	ConfirmDeparture(ctx context.Context, in *Departure, opts ...grpc.CallOption) (*DepartureVerdict, error)
 	// The cluster's, for a node whose own copy may lag. From feature level 3.
 	FeatureLevel(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Level, error)
 	GetSettings(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.Settings, error)
@@ -682,6 +687,26 @@ func (c *leaderClient) VerifyCluster(ctx context.Context, in *apipb.Empty, opts 
 	return out, nil
 }
 
+func (c *leaderClient) SplitCluster(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_SplitCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ConfirmDeparture(ctx context.Context, in *Departure, opts ...grpc.CallOption) (*DepartureVerdict, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DepartureVerdict)
+	err := c.cc.Invoke(ctx, Leader_ConfirmDeparture_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) FeatureLevel(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Level, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Level)
@@ -1078,6 +1103,9 @@ type LeaderServer interface {
 	// The request's id is the leader that should step down, and its name the successor.
 	TransferLeader(context.Context, *apipb.Member) (*apipb.Name, error)
 	VerifyCluster(context.Context, *apipb.Empty) (*apipb.VerifyResponse, error)
+	// Has shard 0 split the cluster, unless it has done so.
+	SplitCluster(context.Context, *apipb.Empty) (*apipb.Empty, error)
+	ConfirmDeparture(context.Context, *Departure) (*DepartureVerdict, error)
 	// The cluster's, for a node whose own copy may lag. From feature level 3.
 	FeatureLevel(context.Context, *apipb.Empty) (*Level, error)
 	GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error)
@@ -1267,6 +1295,12 @@ func (UnimplementedLeaderServer) TransferLeader(context.Context, *apipb.Member) 
 }
 func (UnimplementedLeaderServer) VerifyCluster(context.Context, *apipb.Empty) (*apipb.VerifyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method VerifyCluster not implemented")
+}
+func (UnimplementedLeaderServer) SplitCluster(context.Context, *apipb.Empty) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method SplitCluster not implemented")
+}
+func (UnimplementedLeaderServer) ConfirmDeparture(context.Context, *Departure) (*DepartureVerdict, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConfirmDeparture not implemented")
 }
 func (UnimplementedLeaderServer) FeatureLevel(context.Context, *apipb.Empty) (*Level, error) {
 	return nil, status.Error(codes.Unimplemented, "method FeatureLevel not implemented")
@@ -2197,6 +2231,42 @@ func _Leader_VerifyCluster_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_SplitCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).SplitCluster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_SplitCluster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).SplitCluster(ctx, req.(*apipb.Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ConfirmDeparture_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Departure)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ConfirmDeparture(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ConfirmDeparture_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ConfirmDeparture(ctx, req.(*Departure))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_FeatureLevel_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.Empty)
 	if err := dec(in); err != nil {
@@ -2979,6 +3049,14 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_VerifyCluster_Handler,
 		},
 		{
+			MethodName: "SplitCluster",
+			Handler:    _Leader_SplitCluster_Handler,
+		},
+		{
+			MethodName: "ConfirmDeparture",
+			Handler:    _Leader_ConfirmDeparture_Handler,
+		},
+		{
 			MethodName: "FeatureLevel",
 			Handler:    _Leader_FeatureLevel_Handler,
 		},
@@ -3117,6 +3195,7 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 
 const (
 	Node_AwaitLeader_FullMethodName      = "/ferry.forward.v1.Node/AwaitLeader"
+	Node_ReportReplicas_FullMethodName   = "/ferry.forward.v1.Node/ReportReplicas"
 	Node_History_FullMethodName          = "/ferry.forward.v1.Node/History"
 	Node_Notify_FullMethodName           = "/ferry.forward.v1.Node/Notify"
 	Node_Producers_FullMethodName        = "/ferry.forward.v1.Node/Producers"
@@ -3139,6 +3218,7 @@ const (
 type NodeClient interface {
 	// Returns who leads a shard, as soon as that differs from the request, and at the latest after a short wait.
 	AwaitLeader(ctx context.Context, in *LeaderHint, opts ...grpc.CallOption) (*LeaderHint, error)
+	ReportReplicas(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*NodeReport, error)
 	// Returns what this node alone remembers.
 	History(ctx context.Context, in *apipb.HistoryRequest, opts ...grpc.CallOption) (*apipb.HistoryResponse, error)
 	// Writes a notice to a stream that a client has open on this node.
@@ -3174,6 +3254,16 @@ func (c *nodeClient) AwaitLeader(ctx context.Context, in *LeaderHint, opts ...gr
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(LeaderHint)
 	err := c.cc.Invoke(ctx, Node_AwaitLeader_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) ReportReplicas(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*NodeReport, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(NodeReport)
+	err := c.cc.Invoke(ctx, Node_ReportReplicas_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -3308,6 +3398,7 @@ func (c *nodeClient) AskConsumer(ctx context.Context, in *ReportRequest, opts ..
 type NodeServer interface {
 	// Returns who leads a shard, as soon as that differs from the request, and at the latest after a short wait.
 	AwaitLeader(context.Context, *LeaderHint) (*LeaderHint, error)
+	ReportReplicas(context.Context, *apipb.Empty) (*NodeReport, error)
 	// Returns what this node alone remembers.
 	History(context.Context, *apipb.HistoryRequest) (*apipb.HistoryResponse, error)
 	// Writes a notice to a stream that a client has open on this node.
@@ -3340,6 +3431,9 @@ type UnimplementedNodeServer struct{}
 
 func (UnimplementedNodeServer) AwaitLeader(context.Context, *LeaderHint) (*LeaderHint, error) {
 	return nil, status.Error(codes.Unimplemented, "method AwaitLeader not implemented")
+}
+func (UnimplementedNodeServer) ReportReplicas(context.Context, *apipb.Empty) (*NodeReport, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportReplicas not implemented")
 }
 func (UnimplementedNodeServer) History(context.Context, *apipb.HistoryRequest) (*apipb.HistoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method History not implemented")
@@ -3411,6 +3505,24 @@ func _Node_AwaitLeader_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(NodeServer).AwaitLeader(ctx, req.(*LeaderHint))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_ReportReplicas_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ReportReplicas(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ReportReplicas_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ReportReplicas(ctx, req.(*apipb.Empty))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -3641,6 +3753,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AwaitLeader",
 			Handler:    _Node_AwaitLeader_Handler,
+		},
+		{
+			MethodName: "ReportReplicas",
+			Handler:    _Node_ReportReplicas_Handler,
 		},
 		{
 			MethodName: "History",

@@ -148,6 +148,8 @@ type Command struct {
 	//	*Command_LeaveRoster
 	//	*Command_LockQueues
 	//	*Command_ExpireLocks
+	//	*Command_Place
+	//	*Command_ReportShard
 	//	*Command_Import
 	//	*Command_PutSchedule
 	//	*Command_DeleteSchedule
@@ -651,6 +653,24 @@ func (x *Command) GetExpireLocks() *ExpireLocks {
 	return nil
 }
 
+func (x *Command) GetPlace() *Place {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Place); ok {
+			return x.Place
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetReportShard() *ReportShard {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ReportShard); ok {
+			return x.ReportShard
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetImport() *Import {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Import); ok {
@@ -966,6 +986,14 @@ type Command_ExpireLocks struct {
 	ExpireLocks *ExpireLocks `protobuf:"bytes,53,opt,name=expire_locks,json=expireLocks,proto3,oneof"`
 }
 
+type Command_Place struct {
+	Place *Place `protobuf:"bytes,60,opt,name=place,proto3,oneof"`
+}
+
+type Command_ReportShard struct {
+	ReportShard *ReportShard `protobuf:"bytes,61,opt,name=report_shard,json=reportShard,proto3,oneof"`
+}
+
 type Command_Import struct {
 	Import *Import `protobuf:"bytes,70,opt,name=import,proto3,oneof"`
 }
@@ -1114,6 +1142,10 @@ func (*Command_LeaveRoster) isCommand_Kind() {}
 func (*Command_LockQueues) isCommand_Kind() {}
 
 func (*Command_ExpireLocks) isCommand_Kind() {}
+
+func (*Command_Place) isCommand_Kind() {}
+
+func (*Command_ReportShard) isCommand_Kind() {}
 
 func (*Command_Import) isCommand_Kind() {}
 
@@ -4155,7 +4187,7 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xe4\x1c\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x1eferry/state/v1/placement.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xd5\x1d\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
@@ -4219,7 +4251,9 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\fleave_roster\x183 \x01(\v2\x1b.ferry.state.v1.LeaveRosterH\x00R\vleaveRoster\x12=\n" +
 	"\vlock_queues\x184 \x01(\v2\x1a.ferry.state.v1.LockQueuesH\x00R\n" +
 	"lockQueues\x12@\n" +
-	"\fexpire_locks\x185 \x01(\v2\x1b.ferry.state.v1.ExpireLocksH\x00R\vexpireLocks\x120\n" +
+	"\fexpire_locks\x185 \x01(\v2\x1b.ferry.state.v1.ExpireLocksH\x00R\vexpireLocks\x12-\n" +
+	"\x05place\x18< \x01(\v2\x15.ferry.state.v1.PlaceH\x00R\x05place\x12@\n" +
+	"\freport_shard\x18= \x01(\v2\x1b.ferry.state.v1.ReportShardH\x00R\vreportShard\x120\n" +
 	"\x06import\x18F \x01(\v2\x16.ferry.state.v1.ImportH\x00R\x06import\x12@\n" +
 	"\fput_schedule\x18P \x01(\v2\x1b.ferry.state.v1.PutScheduleH\x00R\vputSchedule\x12K\n" +
 	"\x0fdelete_schedule\x18Q \x01(\v2 .ferry.state.v1.ScheduleRevisionH\x00R\x0edeleteSchedule\x12L\n" +
@@ -4575,30 +4609,32 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*LeaveRoster)(nil),             // 61: ferry.state.v1.LeaveRoster
 	(*LockQueues)(nil),              // 62: ferry.state.v1.LockQueues
 	(*ExpireLocks)(nil),             // 63: ferry.state.v1.ExpireLocks
-	(*Split)(nil),                   // 64: ferry.state.v1.Split
-	(*FillCatalog)(nil),             // 65: ferry.state.v1.FillCatalog
-	(*FollowCatalog)(nil),           // 66: ferry.state.v1.FollowCatalog
-	(*ConfirmShard)(nil),            // 67: ferry.state.v1.ConfirmShard
-	(*UseNames)(nil),                // 68: ferry.state.v1.UseNames
-	(*Adopt)(nil),                   // 69: ferry.state.v1.Adopt
-	(*ScheduleClaim)(nil),           // 70: ferry.state.v1.ScheduleClaim
-	(*ScheduleClaims)(nil),          // 71: ferry.state.v1.ScheduleClaims
-	(*apipb.CreateUserRequest)(nil), // 72: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 73: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 74: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 75: ferry.v1.TopicType
-	(*apipb.ImportRequest)(nil),     // 76: ferry.v1.ImportRequest
-	(*Filter)(nil),                  // 77: ferry.state.v1.Filter
-	(*apipb.Fault)(nil),             // 78: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 79: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 80: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 81: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 82: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 83: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 84: ferry.v1.User
-	(*QueueName)(nil),               // 85: ferry.state.v1.QueueName
-	(*apipb.ImportResponse)(nil),    // 86: ferry.v1.ImportResponse
-	(*apipb.Placement)(nil),         // 87: ferry.v1.Placement
+	(*Place)(nil),                   // 64: ferry.state.v1.Place
+	(*ReportShard)(nil),             // 65: ferry.state.v1.ReportShard
+	(*Split)(nil),                   // 66: ferry.state.v1.Split
+	(*FillCatalog)(nil),             // 67: ferry.state.v1.FillCatalog
+	(*FollowCatalog)(nil),           // 68: ferry.state.v1.FollowCatalog
+	(*ConfirmShard)(nil),            // 69: ferry.state.v1.ConfirmShard
+	(*UseNames)(nil),                // 70: ferry.state.v1.UseNames
+	(*Adopt)(nil),                   // 71: ferry.state.v1.Adopt
+	(*ScheduleClaim)(nil),           // 72: ferry.state.v1.ScheduleClaim
+	(*ScheduleClaims)(nil),          // 73: ferry.state.v1.ScheduleClaims
+	(*apipb.CreateUserRequest)(nil), // 74: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 75: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 76: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 77: ferry.v1.TopicType
+	(*apipb.ImportRequest)(nil),     // 78: ferry.v1.ImportRequest
+	(*Filter)(nil),                  // 79: ferry.state.v1.Filter
+	(*apipb.Fault)(nil),             // 80: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 81: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 82: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 83: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 84: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 85: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 86: ferry.v1.User
+	(*QueueName)(nil),               // 87: ferry.state.v1.QueueName
+	(*apipb.ImportResponse)(nil),    // 88: ferry.v1.ImportResponse
+	(*apipb.Placement)(nil),         // 89: ferry.v1.Placement
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,   // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
@@ -4648,69 +4684,71 @@ var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	61,  // 44: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
 	62,  // 45: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
 	63,  // 46: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
-	7,   // 47: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
-	14,  // 48: ferry.state.v1.Command.put_schedule:type_name -> ferry.state.v1.PutSchedule
-	12,  // 49: ferry.state.v1.Command.delete_schedule:type_name -> ferry.state.v1.ScheduleRevision
-	15,  // 50: ferry.state.v1.Command.trigger_schedule:type_name -> ferry.state.v1.TriggerSchedule
-	16,  // 51: ferry.state.v1.Command.fire_schedules:type_name -> ferry.state.v1.FireSchedules
-	64,  // 52: ferry.state.v1.Command.split:type_name -> ferry.state.v1.Split
-	65,  // 53: ferry.state.v1.Command.fill_catalog:type_name -> ferry.state.v1.FillCatalog
-	66,  // 54: ferry.state.v1.Command.follow_catalog:type_name -> ferry.state.v1.FollowCatalog
-	67,  // 55: ferry.state.v1.Command.confirm_shard:type_name -> ferry.state.v1.ConfirmShard
-	68,  // 56: ferry.state.v1.Command.use_names:type_name -> ferry.state.v1.UseNames
-	69,  // 57: ferry.state.v1.Command.adopt:type_name -> ferry.state.v1.Adopt
-	70,  // 58: ferry.state.v1.Command.claim_schedule:type_name -> ferry.state.v1.ScheduleClaim
-	71,  // 59: ferry.state.v1.Command.void_claims:type_name -> ferry.state.v1.ScheduleClaims
-	71,  // 60: ferry.state.v1.Command.drop_claims:type_name -> ferry.state.v1.ScheduleClaims
-	72,  // 61: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	73,  // 62: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	74,  // 63: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	46,  // 64: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	6,   // 65: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	75,  // 66: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	76,  // 67: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
-	6,   // 68: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
-	39,  // 69: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	9,   // 70: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	9,   // 71: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	12,  // 72: ferry.state.v1.PutSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
-	6,   // 73: ferry.state.v1.PutSchedule.message:type_name -> ferry.state.v1.Produced
-	13,  // 74: ferry.state.v1.PutSchedule.timing:type_name -> ferry.state.v1.Timing
-	12,  // 75: ferry.state.v1.TriggerSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
-	17,  // 76: ferry.state.v1.FireSchedules.ticks:type_name -> ferry.state.v1.Tick
-	77,  // 77: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	27,  // 78: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	22,  // 79: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	40,  // 80: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	27,  // 81: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	27,  // 82: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	41,  // 83: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	42,  // 84: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	49,  // 85: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	78,  // 86: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	37,  // 87: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	38,  // 88: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	78,  // 89: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	79,  // 90: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	80,  // 91: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	81,  // 92: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	48,  // 93: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	36,  // 94: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	82,  // 95: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	83,  // 96: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	35,  // 97: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	84,  // 98: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	85,  // 99: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
-	86,  // 100: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
-	70,  // 101: ferry.state.v1.Result.claims:type_name -> ferry.state.v1.ScheduleClaim
-	78,  // 102: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,   // 103: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	87,  // 104: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
-	105, // [105:105] is the sub-list for method output_type
-	105, // [105:105] is the sub-list for method input_type
-	105, // [105:105] is the sub-list for extension type_name
-	105, // [105:105] is the sub-list for extension extendee
-	0,   // [0:105] is the sub-list for field type_name
+	64,  // 47: ferry.state.v1.Command.place:type_name -> ferry.state.v1.Place
+	65,  // 48: ferry.state.v1.Command.report_shard:type_name -> ferry.state.v1.ReportShard
+	7,   // 49: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
+	14,  // 50: ferry.state.v1.Command.put_schedule:type_name -> ferry.state.v1.PutSchedule
+	12,  // 51: ferry.state.v1.Command.delete_schedule:type_name -> ferry.state.v1.ScheduleRevision
+	15,  // 52: ferry.state.v1.Command.trigger_schedule:type_name -> ferry.state.v1.TriggerSchedule
+	16,  // 53: ferry.state.v1.Command.fire_schedules:type_name -> ferry.state.v1.FireSchedules
+	66,  // 54: ferry.state.v1.Command.split:type_name -> ferry.state.v1.Split
+	67,  // 55: ferry.state.v1.Command.fill_catalog:type_name -> ferry.state.v1.FillCatalog
+	68,  // 56: ferry.state.v1.Command.follow_catalog:type_name -> ferry.state.v1.FollowCatalog
+	69,  // 57: ferry.state.v1.Command.confirm_shard:type_name -> ferry.state.v1.ConfirmShard
+	70,  // 58: ferry.state.v1.Command.use_names:type_name -> ferry.state.v1.UseNames
+	71,  // 59: ferry.state.v1.Command.adopt:type_name -> ferry.state.v1.Adopt
+	72,  // 60: ferry.state.v1.Command.claim_schedule:type_name -> ferry.state.v1.ScheduleClaim
+	73,  // 61: ferry.state.v1.Command.void_claims:type_name -> ferry.state.v1.ScheduleClaims
+	73,  // 62: ferry.state.v1.Command.drop_claims:type_name -> ferry.state.v1.ScheduleClaims
+	74,  // 63: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	75,  // 64: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	76,  // 65: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	46,  // 66: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,   // 67: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	77,  // 68: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	78,  // 69: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
+	6,   // 70: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
+	39,  // 71: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	9,   // 72: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	9,   // 73: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	12,  // 74: ferry.state.v1.PutSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
+	6,   // 75: ferry.state.v1.PutSchedule.message:type_name -> ferry.state.v1.Produced
+	13,  // 76: ferry.state.v1.PutSchedule.timing:type_name -> ferry.state.v1.Timing
+	12,  // 77: ferry.state.v1.TriggerSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
+	17,  // 78: ferry.state.v1.FireSchedules.ticks:type_name -> ferry.state.v1.Tick
+	79,  // 79: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	27,  // 80: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	22,  // 81: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	40,  // 82: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	27,  // 83: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	27,  // 84: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	41,  // 85: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	42,  // 86: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	49,  // 87: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	80,  // 88: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	37,  // 89: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	38,  // 90: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	80,  // 91: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	81,  // 92: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	82,  // 93: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	83,  // 94: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	48,  // 95: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	36,  // 96: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	84,  // 97: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	85,  // 98: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	35,  // 99: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	86,  // 100: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	87,  // 101: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
+	88,  // 102: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
+	72,  // 103: ferry.state.v1.Result.claims:type_name -> ferry.state.v1.ScheduleClaim
+	80,  // 104: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,   // 105: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	89,  // 106: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	107, // [107:107] is the sub-list for method output_type
+	107, // [107:107] is the sub-list for method input_type
+	107, // [107:107] is the sub-list for extension type_name
+	107, // [107:107] is the sub-list for extension extendee
+	0,   // [0:107] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -4720,6 +4758,7 @@ func file_ferry_state_v1_command_proto_init() {
 	}
 	file_ferry_state_v1_catalog_proto_init()
 	file_ferry_state_v1_filter_proto_init()
+	file_ferry_state_v1_placement_proto_init()
 	file_ferry_state_v1_pull_proto_init()
 	file_ferry_state_v1_roster_proto_init()
 	file_ferry_state_v1_command_proto_msgTypes[0].OneofWrappers = []any{
@@ -4768,6 +4807,8 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_LeaveRoster)(nil),
 		(*Command_LockQueues)(nil),
 		(*Command_ExpireLocks)(nil),
+		(*Command_Place)(nil),
+		(*Command_ReportShard)(nil),
 		(*Command_Import)(nil),
 		(*Command_PutSchedule)(nil),
 		(*Command_DeleteSchedule)(nil),

@@ -35,6 +35,7 @@ type Sharding struct {
 	Filled bool `protobuf:"varint,3,opt,name=filled,proto3" json:"filled,omitempty"`
 	// In the catalog: every shard, in order of id.
 	Placements []*ShardPlacement `protobuf:"bytes,4,rep,name=placements,proto3" json:"placements,omitempty"`
+	Layout     *Layout           `protobuf:"bytes,20,opt,name=layout,proto3" json:"layout,omitempty"`
 	// In shard 0: as in Split.
 	Founders []*apipb.Member `protobuf:"bytes,10,rep,name=founders,proto3" json:"founders,omitempty"`
 	// In a shard: how far it has read the catalog's changes. Only a name's latest change is listed,
@@ -112,6 +113,13 @@ func (x *Sharding) GetPlacements() []*ShardPlacement {
 	return nil
 }
 
+func (x *Sharding) GetLayout() *Layout {
+	if x != nil {
+		return x.Layout
+	}
+	return nil
+}
+
 func (x *Sharding) GetFounders() []*apipb.Member {
 	if x != nil {
 		return x.Founders
@@ -170,7 +178,19 @@ type ShardPlacement struct {
 	// The nodes that should have a replica.
 	Goal []string `protobuf:"bytes,3,rep,name=goal,proto3" json:"goal,omitempty"`
 	// It has been formed, and may be given topics.
-	Serving       bool `protobuf:"varint,4,opt,name=serving,proto3" json:"serving,omitempty"`
+	Serving bool `protobuf:"varint,4,opt,name=serving,proto3" json:"serving,omitempty"`
+	// Those of replicas that vote. With no reports, all do.
+	Voters []string `protobuf:"bytes,5,rep,name=voters,proto3" json:"voters,omitempty"`
+	// How many reports of its configuration have been stored.
+	Reports uint64 `protobuf:"varint,6,opt,name=reports,proto3" json:"reports,omitempty"`
+	// A plan decides the goal and these. The founders are the replicas of its first Raft
+	// configuration. They are set once, so a shard is never formed twice.
+	Founders []*apipb.Member `protobuf:"bytes,10,rep,name=founders,proto3" json:"founders,omitempty"`
+	// That of the call that added it.
+	Token string `protobuf:"bytes,11,opt,name=token,proto3" json:"token,omitempty"`
+	// The operator's last move, so that a repeat of it is known.
+	MovedFrom     string `protobuf:"bytes,12,opt,name=moved_from,json=movedFrom,proto3" json:"moved_from,omitempty"`
+	MovedTo       string `protobuf:"bytes,13,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -233,18 +253,143 @@ func (x *ShardPlacement) GetServing() bool {
 	return false
 }
 
+func (x *ShardPlacement) GetVoters() []string {
+	if x != nil {
+		return x.Voters
+	}
+	return nil
+}
+
+func (x *ShardPlacement) GetReports() uint64 {
+	if x != nil {
+		return x.Reports
+	}
+	return 0
+}
+
+func (x *ShardPlacement) GetFounders() []*apipb.Member {
+	if x != nil {
+		return x.Founders
+	}
+	return nil
+}
+
+func (x *ShardPlacement) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *ShardPlacement) GetMovedFrom() string {
+	if x != nil {
+		return x.MovedFrom
+	}
+	return ""
+}
+
+func (x *ShardPlacement) GetMovedTo() string {
+	if x != nil {
+		return x.MovedTo
+	}
+	return ""
+}
+
+// What holds for the placement of all shards.
+type Layout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many plans have been stored.
+	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Of each shard. 0 is the default.
+	Replicas uint32 `protobuf:"varint,2,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// In bytes a second. 0 is the default.
+	MoveRate uint64 `protobuf:"varint,3,opt,name=move_rate,json=moveRate,proto3" json:"move_rate,omitempty"`
+	// The nodes that leave the cluster once they have no replica.
+	Draining []string `protobuf:"bytes,4,rep,name=draining,proto3" json:"draining,omitempty"`
+	// Leaders stay where an operator put them until then.
+	LeadersHeldUntilMs int64 `protobuf:"varint,5,opt,name=leaders_held_until_ms,json=leadersHeldUntilMs,proto3" json:"leaders_held_until_ms,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *Layout) Reset() {
+	*x = Layout{}
+	mi := &file_ferry_state_v1_sharding_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Layout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Layout) ProtoMessage() {}
+
+func (x *Layout) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_sharding_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Layout.ProtoReflect.Descriptor instead.
+func (*Layout) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_sharding_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Layout) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Layout) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Layout) GetMoveRate() uint64 {
+	if x != nil {
+		return x.MoveRate
+	}
+	return 0
+}
+
+func (x *Layout) GetDraining() []string {
+	if x != nil {
+		return x.Draining
+	}
+	return nil
+}
+
+func (x *Layout) GetLeadersHeldUntilMs() int64 {
+	if x != nil {
+		return x.LeadersHeldUntilMs
+	}
+	return 0
+}
+
 var File_ferry_state_v1_sharding_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_sharding_proto_rawDesc = "" +
 	"\n" +
-	"\x1dferry/state/v1/sharding.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x14ferry/v1/types.proto\"\x8d\x03\n" +
+	"\x1dferry/state/v1/sharding.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x14ferry/v1/types.proto\"\xbd\x03\n" +
 	"\bSharding\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06filled\x18\x03 \x01(\bR\x06filled\x12>\n" +
 	"\n" +
 	"placements\x18\x04 \x03(\v2\x1e.ferry.state.v1.ShardPlacementR\n" +
-	"placements\x12,\n" +
+	"placements\x12.\n" +
+	"\x06layout\x18\x14 \x01(\v2\x16.ferry.state.v1.LayoutR\x06layout\x12,\n" +
 	"\bfounders\x18\n" +
 	" \x03(\v2\x10.ferry.v1.MemberR\bfounders\x12\x16\n" +
 	"\x06cursor\x18\v \x01(\x04R\x06cursor\x12\x18\n" +
@@ -252,12 +397,26 @@ const file_ferry_state_v1_sharding_proto_rawDesc = "" +
 	"\x04lost\x18\r \x03(\v2\x19.ferry.state.v1.RevisionsR\x04lost\x12\x16\n" +
 	"\x06claims\x18\x0e \x01(\x04R\x06claims\x12'\n" +
 	"\x0ffilled_schedule\x18\x0f \x01(\tR\x0efilledSchedule\x12'\n" +
-	"\x0fvoid_generation\x18\x10 \x01(\x04R\x0evoidGeneration\"p\n" +
+	"\x0fvoid_generation\x18\x10 \x01(\x04R\x0evoidGeneration\"\xa0\x02\n" +
 	"\x0eShardPlacement\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1a\n" +
 	"\breplicas\x18\x02 \x03(\tR\breplicas\x12\x12\n" +
 	"\x04goal\x18\x03 \x03(\tR\x04goal\x12\x18\n" +
-	"\aserving\x18\x04 \x01(\bR\aservingB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
+	"\aserving\x18\x04 \x01(\bR\aserving\x12\x16\n" +
+	"\x06voters\x18\x05 \x03(\tR\x06voters\x12\x18\n" +
+	"\areports\x18\x06 \x01(\x04R\areports\x12,\n" +
+	"\bfounders\x18\n" +
+	" \x03(\v2\x10.ferry.v1.MemberR\bfounders\x12\x14\n" +
+	"\x05token\x18\v \x01(\tR\x05token\x12\x1d\n" +
+	"\n" +
+	"moved_from\x18\f \x01(\tR\tmovedFrom\x12\x19\n" +
+	"\bmoved_to\x18\r \x01(\tR\amovedTo\"\xaa\x01\n" +
+	"\x06Layout\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1a\n" +
+	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x1b\n" +
+	"\tmove_rate\x18\x03 \x01(\x04R\bmoveRate\x12\x1a\n" +
+	"\bdraining\x18\x04 \x03(\tR\bdraining\x121\n" +
+	"\x15leaders_held_until_ms\x18\x05 \x01(\x03R\x12leadersHeldUntilMsB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
 
 var (
 	file_ferry_state_v1_sharding_proto_rawDescOnce sync.Once
@@ -271,22 +430,25 @@ func file_ferry_state_v1_sharding_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_sharding_proto_rawDescData
 }
 
-var file_ferry_state_v1_sharding_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_ferry_state_v1_sharding_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_ferry_state_v1_sharding_proto_goTypes = []any{
 	(*Sharding)(nil),       // 0: ferry.state.v1.Sharding
 	(*ShardPlacement)(nil), // 1: ferry.state.v1.ShardPlacement
-	(*apipb.Member)(nil),   // 2: ferry.v1.Member
-	(*Revisions)(nil),      // 3: ferry.state.v1.Revisions
+	(*Layout)(nil),         // 2: ferry.state.v1.Layout
+	(*apipb.Member)(nil),   // 3: ferry.v1.Member
+	(*Revisions)(nil),      // 4: ferry.state.v1.Revisions
 }
 var file_ferry_state_v1_sharding_proto_depIdxs = []int32{
 	1, // 0: ferry.state.v1.Sharding.placements:type_name -> ferry.state.v1.ShardPlacement
-	2, // 1: ferry.state.v1.Sharding.founders:type_name -> ferry.v1.Member
-	3, // 2: ferry.state.v1.Sharding.lost:type_name -> ferry.state.v1.Revisions
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	2, // 1: ferry.state.v1.Sharding.layout:type_name -> ferry.state.v1.Layout
+	3, // 2: ferry.state.v1.Sharding.founders:type_name -> ferry.v1.Member
+	4, // 3: ferry.state.v1.Sharding.lost:type_name -> ferry.state.v1.Revisions
+	3, // 4: ferry.state.v1.ShardPlacement.founders:type_name -> ferry.v1.Member
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_sharding_proto_init() }
@@ -301,7 +463,7 @@ func file_ferry_state_v1_sharding_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_sharding_proto_rawDesc), len(file_ferry_state_v1_sharding_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
