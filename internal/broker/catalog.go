@@ -113,13 +113,6 @@ func (b *Broker) ResetGroup(ctx context.Context, request *apipb.ResetRequest) (*
 	return result.GetProgress(), err
 }
 
-// SkipMessage dead-letters a message that a group has not finished.
-func (b *Broker) SkipMessage(ctx context.Context, request *apipb.SkipRequest) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Skip{Skip: request}},
-		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckMessageID(request.MessageId), limits.CheckClientID(request.ClientId))
-	return &apipb.Empty{}, err
-}
-
 // SetSettings changes the settings that are set.
 func (b *Broker) SetSettings(ctx context.Context, settings *apipb.Settings) (*apipb.Settings, error) {
 	result, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_SetSettings{SetSettings: settings}})

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -16,7 +15,6 @@ var (
 	listTopicsCall    = onLeader(forwardpb.LeaderServer.ListTopics)
 	describeGroupCall = onLeader(forwardpb.LeaderServer.DescribeGroup)
 	listGroupsCall    = onLeader(forwardpb.LeaderServer.ListGroups)
-	findMessagesCall  = onLeader(forwardpb.LeaderServer.FindMessages)
 	topicConfigCall   = onLeader(forwardpb.LeaderServer.TopicConfig)
 	groupConfigCall   = onLeader(forwardpb.LeaderServer.GroupConfig)
 )
@@ -50,23 +48,6 @@ func (b *Broker) DescribeGroup(ctx context.Context, name *apipb.Name) (*apipb.Gr
 // ListGroups returns a page of groups.
 func (b *Broker) ListGroups(ctx context.Context, page *apipb.Page) (*apipb.GroupList, error) {
 	return listGroupsCall.onMeta(ctx, b.router, page)
-}
-
-// FindMessages returns a page of the messages with an id or a key.
-func (b *Broker) FindMessages(ctx context.Context, request *apipb.FindRequest) (*apipb.FoundList, error) {
-	var err error
-	switch {
-	case request.Key == "":
-		err = cmp.Or(limits.CheckMessageID(request.MessageId), unlessEmpty(limits.CheckTopic, request.Topic))
-	case request.MessageId == "":
-		err = cmp.Or(limits.CheckKey(request.Key), unlessEmpty(limits.CheckTopic, request.Topic))
-	default:
-		err = fault.New(apipb.Code_BAD_REQUEST, "the look-up has both a message id and a key; give one")
-	}
-	if err != nil {
-		return nil, err
-	}
-	return findMessagesCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // TopicType returns the type that a topic has, or would get by being used.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -13,10 +12,8 @@ import (
 )
 
 var (
-	syncLiteCall         = onLeader(forwardpb.LeaderServer.SyncLite)
-	listLiteTopicsCall   = onLeader(forwardpb.LeaderServer.ListLiteTopics)
-	searchLiteTopicsCall = onLeader(forwardpb.LeaderServer.SearchLiteTopics)
-	deleteLiteTopicCall  = onLeader(forwardpb.LeaderServer.DeleteLiteTopic)
+	syncLiteCall        = onLeader(forwardpb.LeaderServer.SyncLite)
+	deleteLiteTopicCall = onLeader(forwardpb.LeaderServer.DeleteLiteTopic)
 )
 
 // SyncLite changes a client's subscriptions.
@@ -46,20 +43,6 @@ func checkSync(request *apipb.SyncLiteRequest) error {
 		err = cmp.Or(err, limits.CheckLiteTopic(name))
 	}
 	return err
-}
-
-// ListLiteTopics returns a page of a parent's lite topics.
-func (b *Broker) ListLiteTopics(ctx context.Context, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
-	if request.Page != "" && limits.CheckLiteTopic(request.Page) != nil {
-		return nil, fault.BadPage(request.Page, "a list of lite topics")
-	}
-	request.Match = strings.TrimSpace(request.Match)
-	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckMatch(request.Match)); err != nil {
-		return nil, err
-	} else if request.Match != "" {
-		return searchLiteTopicsCall.call(ctx, b.router.shardOf(request.Topic), request)
-	}
-	return listLiteTopicsCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // DeleteLiteTopic drops a lite topic's messages and offsets.

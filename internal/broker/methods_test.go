@@ -17,6 +17,11 @@ Leader applied ReadIndex Empty Result linearizable
 Leader cancel CancelTimers CancelRequest CancelResponse
 Leader change Change Command Result
 Leader change-3 ChangeLevel3 Command Result
+Leader count-holders CountHolders Holders Holders
+Leader figures ReadFigures FiguresRequest Figures MEMORY_PAGE linearizable
+Leader plan-sweep PlanSweep DeadLetterSweep SweepPlan MEMORY_MESSAGES linearizable
+Leader redriven ListRedriven DeadLetterSelection Names MEMORY_PAGE linearizable
+Leader rows ReadRows RowsRequest Rows MEMORY_PAGE
 Leader count-held CountHeld HeldRequest HeldCounts MEMORY_PAGE
 Leader dry-run DryRun DryRunCommands DryRunResponse MEMORY_PAGE linearizable
 Leader change-invisible ChangeInvisible ChangeInvisibleRequest Empty
@@ -105,6 +110,7 @@ Node producers Producers ProducerQuery ProducerList
 Node push-reply PushReply Reply NoticeOutcome
 Node replicas ReportReplicas Empty NodeReport
 Node rebalance Rebalance Names Empty
+Node shard-history ShardHistory ShardHistoryRequest HistoryResponse
 Node sightings ListSightings SightingsRequest Sightings
 `
 

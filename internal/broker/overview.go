@@ -80,3 +80,12 @@ type nodeHistory struct{ router *router }
 func (n nodeHistory) History(_ context.Context, request *apipb.HistoryRequest) (*apipb.HistoryResponse, error) {
 	return n.router.meta().hosted.Load().board.History(request)
 }
+
+func (n nodeHistory) ShardHistory(_ context.Context, ask *forwardpb.ShardHistoryRequest) (*apipb.HistoryResponse, error) {
+	if shard := n.router.existing(ask.Shard); shard != nil {
+		if hosted := shard.hosted.Load(); hosted != nil {
+			return hosted.board.History(ask.Request)
+		}
+	}
+	return &apipb.HistoryResponse{}, nil
+}

@@ -16,8 +16,6 @@ import (
 var (
 	cancelTimersCall    = onLeader(forwardpb.LeaderServer.CancelTimers)
 	rescheduleTimerCall = onLeader(forwardpb.LeaderServer.RescheduleTimer)
-	listTimersCall      = onLeader(forwardpb.LeaderServer.ListTimers)
-	countTimersCall     = onLeader(forwardpb.LeaderServer.CountTimers)
 )
 
 // CancelTimers cancels timers by handle or by key. Each has its own result.
@@ -44,26 +42,6 @@ func (b *Broker) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 		}
 	}
 	return rescheduleTimerCall.call(ctx, shard, request)
-}
-
-// ListTimers returns a page of a topic's pending timers.
-func (b *Broker) ListTimers(ctx context.Context, request *apipb.TimersRequest) (*apipb.TimerList, error) {
-	err := limits.CheckTopic(request.Topic)
-	if request.Key != "" {
-		err = cmp.Or(err, limits.CheckKey(request.Key))
-	}
-	if err != nil {
-		return nil, err
-	}
-	return listTimersCall.call(ctx, b.router.shardOf(request.Topic), request)
-}
-
-// CountTimers counts a topic's pending timers by due time.
-func (b *Broker) CountTimers(ctx context.Context, request *apipb.CountTimersRequest) (*apipb.TimerCounts, error) {
-	if err := limits.CheckTimerCount(request); err != nil {
-		return nil, err
-	}
-	return countTimersCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // PauseTimers holds or resumes a topic's firing.

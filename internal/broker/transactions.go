@@ -3,7 +3,6 @@ package broker
 import (
 	"cmp"
 	"context"
-	"strings"
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -11,9 +10,7 @@ import (
 )
 
 var (
-	endTransactionCall     = onLeader(forwardpb.LeaderServer.EndTransaction)
-	searchTransactionsCall = onLeader(forwardpb.LeaderServer.SearchTransactions)
-	listTransactionsCall   = onLeader(forwardpb.LeaderServer.ListTransactions)
+	endTransactionCall = onLeader(forwardpb.LeaderServer.EndTransaction)
 )
 
 // EndTransaction commits or rolls back.
@@ -22,17 +19,6 @@ func (b *Broker) EndTransaction(ctx context.Context, request *apipb.EndTransacti
 		return nil, err
 	}
 	return endTransactionCall.call(ctx, b.router.shardOf(request.Topic), request)
-}
-
-// ListTransactions returns a page of the undecided transactions.
-func (b *Broker) ListTransactions(ctx context.Context, request *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
-	request.Match = strings.TrimSpace(request.Match)
-	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), limits.CheckMatch(request.Match)); err != nil {
-		return nil, err
-	} else if request.Match != "" {
-		return searchTransactionsCall.call(ctx, b.router.shardOf(request.Topic), request)
-	}
-	return listTransactionsCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 func unlessEmpty(check func(string) error, text string) error {

@@ -3401,7 +3401,9 @@ type DeadLetterOutcome struct {
 	// empty for a filter with more than ids, since the letter that was redriven may be another.
 	Redriven []string `protobuf:"bytes,4,rep,name=redriven,proto3" json:"redriven,omitempty"`
 	// The offsets of those in taken and stranded.
-	Offsets       []uint64 `protobuf:"varint,5,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	Offsets []uint64 `protobuf:"varint,5,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// The shard of each offset, if the sweep covers several.
+	Shards        []uint32 `protobuf:"varint,6,rep,packed,name=shards,proto3" json:"shards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3467,6 +3469,13 @@ func (x *DeadLetterOutcome) GetRedriven() []string {
 func (x *DeadLetterOutcome) GetOffsets() []uint64 {
 	if x != nil {
 		return x.Offsets
+	}
+	return nil
+}
+
+func (x *DeadLetterOutcome) GetShards() []uint32 {
+	if x != nil {
+		return x.Shards
 	}
 	return nil
 }
@@ -3934,7 +3943,9 @@ type FoundList struct {
 	// Empty at the end. A page before the end may hold nothing.
 	NextPage string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
 	// For how long a removed message is still found. 0 below feature level 3.
-	MemoryMs      int64 `protobuf:"varint,3,opt,name=memory_ms,json=memoryMs,proto3" json:"memory_ms,omitempty"`
+	MemoryMs int64 `protobuf:"varint,3,opt,name=memory_ms,json=memoryMs,proto3" json:"memory_ms,omitempty"`
+	// Between nodes only, from a shard: for each message, the page that starts with it.
+	Starts        []string `protobuf:"bytes,4,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3990,6 +4001,13 @@ func (x *FoundList) GetMemoryMs() int64 {
 	return 0
 }
 
+func (x *FoundList) GetStarts() []string {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
+}
+
 type SkipRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Topic       string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -3998,7 +4016,9 @@ type SkipRequest struct {
 	// Must be the id of the message at that offset.
 	MessageId string `protobuf:"bytes,4,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	// In a broadcast group: this client alone. Empty means each that has not finished it.
-	ClientId      string `protobuf:"bytes,5,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	ClientId string `protobuf:"bytes,5,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// The shard that the offset counts in. A topic of several needs it.
+	Shard         *uint32 `protobuf:"varint,6,opt,name=shard,proto3,oneof" json:"shard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4068,12 +4088,22 @@ func (x *SkipRequest) GetClientId() string {
 	return ""
 }
 
+func (x *SkipRequest) GetShard() uint32 {
+	if x != nil && x.Shard != nil {
+		return *x.Shard
+	}
+	return 0
+}
+
 type DeadLettersRequest struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Group      string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	FromOffset uint64                 `protobuf:"varint,2,opt,name=from_offset,json=fromOffset,proto3" json:"from_offset,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// A cluster of several shards takes only 0, since each counts its own offsets. Give page instead.
+	FromOffset uint64 `protobuf:"varint,2,opt,name=from_offset,json=fromOffset,proto3" json:"from_offset,omitempty"`
 	// 0, or more than 1,000, means 1,000. A page also ends at 4 MiB.
-	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The last reply's next_page.
+	Page          string `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4129,10 +4159,19 @@ func (x *DeadLettersRequest) GetLimit() uint32 {
 	return 0
 }
 
+func (x *DeadLettersRequest) GetPage() string {
+	if x != nil {
+		return x.Page
+	}
+	return ""
+}
+
 type DeadLetterList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An empty page ends the list.
-	Deliveries    []*Delivery `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	Deliveries []*Delivery `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	// Set only in a cluster of several shards. It is empty at the end.
+	NextPage      *string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3,oneof" json:"next_page,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4172,6 +4211,13 @@ func (x *DeadLetterList) GetDeliveries() []*Delivery {
 		return x.Deliveries
 	}
 	return nil
+}
+
+func (x *DeadLetterList) GetNextPage() string {
+	if x != nil && x.NextPage != nil {
+		return *x.NextPage
+	}
+	return ""
 }
 
 type CancelRequest struct {
@@ -4599,7 +4645,9 @@ type TimerList struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Timers []*Timer               `protobuf:"bytes,1,rep,name=timers,proto3" json:"timers,omitempty"`
 	// Empty at the end of the list. A page before the end may hold no timers.
-	NextPage      string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	NextPage string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	// Between nodes only, from a shard: for each row, the page that starts with it.
+	Starts        []string `protobuf:"bytes,3,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4646,6 +4694,13 @@ func (x *TimerList) GetNextPage() string {
 		return x.NextPage
 	}
 	return ""
+}
+
+func (x *TimerList) GetStarts() []string {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
 }
 
 type PauseRequest struct {
@@ -5658,7 +5713,9 @@ type TransactionList struct {
 	// Empty at the end.
 	NextPage string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
 	// The caller's grants do not cover every topic that the request asks for.
-	PartlyHidden  bool `protobuf:"varint,3,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	PartlyHidden bool `protobuf:"varint,3,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	// Between nodes only, from a shard: for each row, the page that starts with it.
+	Starts        []string `protobuf:"bytes,4,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5712,6 +5769,13 @@ func (x *TransactionList) GetPartlyHidden() bool {
 		return x.PartlyHidden
 	}
 	return false
+}
+
+func (x *TransactionList) GetStarts() []string {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
 }
 
 type User struct {
@@ -6313,13 +6377,14 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04page\x18\x02 \x01(\tR\x04page\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x1f\n" +
 	"\vmessage_ids\x18\x04 \x03(\tR\n" +
-	"messageIdsJ\x04\b\x05\x10\x06\"\x98\x01\n" +
+	"messageIdsJ\x04\b\x05\x10\x06\"\xb0\x01\n" +
 	"\x11DeadLetterOutcome\x12\x14\n" +
 	"\x05taken\x18\x01 \x03(\tR\x05taken\x12\x1a\n" +
 	"\bstranded\x18\x02 \x03(\tR\bstranded\x12\x1b\n" +
 	"\tnext_page\x18\x03 \x01(\tR\bnextPage\x12\x1a\n" +
 	"\bredriven\x18\x04 \x03(\tR\bredriven\x12\x18\n" +
-	"\aoffsets\x18\x05 \x03(\x04R\aoffsets\"\x81\x01\n" +
+	"\aoffsets\x18\x05 \x03(\x04R\aoffsets\x12\x16\n" +
+	"\x06shards\x18\x06 \x03(\rR\x06shards\"\x81\x01\n" +
 	"\fResetRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1c\n" +
@@ -6370,27 +6435,34 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"removed_ms\x18\r \x01(\x03R\tremovedMs\x12#\n" +
 	"\rpartly_hidden\x18\x0e \x01(\bR\fpartlyHiddenB\x0f\n" +
-	"\r_topic_offset\"l\n" +
+	"\r_topic_offset\"\x84\x01\n" +
 	"\tFoundList\x12%\n" +
 	"\x05found\x18\x01 \x03(\v2\x0f.ferry.v1.FoundR\x05found\x12\x1b\n" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPage\x12\x1b\n" +
-	"\tmemory_ms\x18\x03 \x01(\x03R\bmemoryMs\"\x98\x01\n" +
+	"\tmemory_ms\x18\x03 \x01(\x03R\bmemoryMs\x12\x16\n" +
+	"\x06starts\x18\x04 \x03(\tR\x06starts\"\xbd\x01\n" +
 	"\vSkipRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
 	"\ftopic_offset\x18\x03 \x01(\x04R\vtopicOffset\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x04 \x01(\tR\tmessageId\x12\x1b\n" +
-	"\tclient_id\x18\x05 \x01(\tR\bclientId\"a\n" +
+	"\tclient_id\x18\x05 \x01(\tR\bclientId\x12\x19\n" +
+	"\x05shard\x18\x06 \x01(\rH\x00R\x05shard\x88\x01\x01B\b\n" +
+	"\x06_shard\"u\n" +
 	"\x12DeadLettersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1f\n" +
 	"\vfrom_offset\x18\x02 \x01(\x04R\n" +
 	"fromOffset\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\"D\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x12\n" +
+	"\x04page\x18\x04 \x01(\tR\x04page\"t\n" +
 	"\x0eDeadLetterList\x122\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x12.ferry.v1.DeliveryR\n" +
-	"deliveries\"?\n" +
+	"deliveries\x12 \n" +
+	"\tnext_page\x18\x02 \x01(\tH\x00R\bnextPage\x88\x01\x01B\f\n" +
+	"\n" +
+	"_next_page\"?\n" +
 	"\rCancelRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x18\n" +
 	"\ahandles\x18\x02 \x03(\tR\ahandles\"\x7f\n" +
@@ -6427,10 +6499,11 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05limit\x18\x06 \x01(\rR\x05limitB\n" +
 	"\n" +
 	"\b_from_msB\b\n" +
-	"\x06_to_ms\"Q\n" +
+	"\x06_to_ms\"i\n" +
 	"\tTimerList\x12'\n" +
 	"\x06timers\x18\x01 \x03(\v2\x0f.ferry.v1.TimerR\x06timers\x12\x1b\n" +
-	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"<\n" +
+	"\tnext_page\x18\x02 \x01(\tR\bnextPage\x12\x16\n" +
+	"\x06starts\x18\x03 \x03(\tR\x06starts\"<\n" +
 	"\fPauseRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\bR\x06paused\"T\n" +
@@ -6504,11 +6577,12 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04page\x18\x02 \x01(\tR\x04page\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x14\n" +
 	"\x05match\x18\x04 \x01(\tR\x05match\x12\x12\n" +
-	"\x04user\x18\x05 \x01(\tR\x04user\"\x8e\x01\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\"\xa6\x01\n" +
 	"\x0fTransactionList\x129\n" +
 	"\ftransactions\x18\x01 \x03(\v2\x15.ferry.v1.TransactionR\ftransactions\x12\x1b\n" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPage\x12#\n" +
-	"\rpartly_hidden\x18\x03 \x01(\bR\fpartlyHidden\"\xd5\x01\n" +
+	"\rpartly_hidden\x18\x03 \x01(\bR\fpartlyHidden\x12\x16\n" +
+	"\x06starts\x18\x04 \x03(\tR\x06starts\"\xd5\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x06grants\x18\x02 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\x12\x1d\n" +
@@ -7055,6 +7129,8 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_admin_proto_msgTypes[38].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[40].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[41].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[43].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[45].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[51].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[56].OneofWrappers = []any{

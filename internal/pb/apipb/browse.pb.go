@@ -38,7 +38,9 @@ type BrowseRequest struct {
 	// 0, or more than 1,000, means 1,000. A page also ends at 4 MiB.
 	Limit uint32 `protobuf:"varint,7,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Only the message at this offset of the topic, or of lite_topic if that is set.
-	Offset        *uint64 `protobuf:"varint,8,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	Offset *uint64 `protobuf:"varint,8,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// Only those on this shard. In a topic of several, an offset needs it or lite_topic.
+	Shard         *uint32 `protobuf:"varint,9,opt,name=shard,proto3,oneof" json:"shard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -129,12 +131,22 @@ func (x *BrowseRequest) GetOffset() uint64 {
 	return 0
 }
 
+func (x *BrowseRequest) GetShard() uint32 {
+	if x != nil && x.Shard != nil {
+		return *x.Shard
+	}
+	return 0
+}
+
 type BrowsePage struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Deliveries []*Delivery            `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// Each is empty at its end of the list. A page between the ends may hold no message.
-	NextPage      string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
-	PreviousPage  string `protobuf:"bytes,3,opt,name=previous_page,json=previousPage,proto3" json:"previous_page,omitempty"`
+	NextPage     string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	PreviousPage string `protobuf:"bytes,3,opt,name=previous_page,json=previousPage,proto3" json:"previous_page,omitempty"`
+	// Between nodes only, from a shard: for each message in the order of reading, the page that starts
+	// with it, and then the page that starts where the reading stopped.
+	Starts        []string `protobuf:"bytes,4,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -188,6 +200,13 @@ func (x *BrowsePage) GetPreviousPage() string {
 		return x.PreviousPage
 	}
 	return ""
+}
+
+func (x *BrowsePage) GetStarts() []string {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
 }
 
 type CountTimersRequest struct {
@@ -405,7 +424,7 @@ var File_ferry_v1_browse_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_browse_proto_rawDesc = "" +
 	"\n" +
-	"\x15ferry/v1/browse.proto\x12\bferry.v1\x1a\x14ferry/v1/types.proto\"\x87\x02\n" +
+	"\x15ferry/v1/browse.proto\x12\bferry.v1\x1a\x14ferry/v1/types.proto\"\xac\x02\n" +
 	"\rBrowseRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\afrom_ms\x18\x02 \x01(\x03H\x00R\x06fromMs\x88\x01\x01\x12\x18\n" +
@@ -415,18 +434,21 @@ const file_ferry_v1_browse_proto_rawDesc = "" +
 	"\fnewest_first\x18\x05 \x01(\bR\vnewestFirst\x12\x12\n" +
 	"\x04page\x18\x06 \x01(\tR\x04page\x12\x14\n" +
 	"\x05limit\x18\a \x01(\rR\x05limit\x12\x1b\n" +
-	"\x06offset\x18\b \x01(\x04H\x02R\x06offset\x88\x01\x01B\n" +
+	"\x06offset\x18\b \x01(\x04H\x02R\x06offset\x88\x01\x01\x12\x19\n" +
+	"\x05shard\x18\t \x01(\rH\x03R\x05shard\x88\x01\x01B\n" +
 	"\n" +
 	"\b_from_msB\b\n" +
 	"\x06_to_msB\t\n" +
-	"\a_offset\"\x82\x01\n" +
+	"\a_offsetB\b\n" +
+	"\x06_shard\"\x9a\x01\n" +
 	"\n" +
 	"BrowsePage\x122\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x12.ferry.v1.DeliveryR\n" +
 	"deliveries\x12\x1b\n" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPage\x12#\n" +
-	"\rprevious_page\x18\x03 \x01(\tR\fpreviousPage\"\xbe\x01\n" +
+	"\rprevious_page\x18\x03 \x01(\tR\fpreviousPage\x12\x16\n" +
+	"\x06starts\x18\x04 \x03(\tR\x06starts\"\xbe\x01\n" +
 	"\x12CountTimersRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\afrom_ms\x18\x02 \x01(\x03H\x00R\x06fromMs\x88\x01\x01\x12\x18\n" +

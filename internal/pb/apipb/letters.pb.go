@@ -40,7 +40,11 @@ type DeadLetterFilter struct {
 	FromMs *int64 `protobuf:"varint,7,opt,name=from_ms,json=fromMs,proto3,oneof" json:"from_ms,omitempty"`
 	ToMs   *int64 `protobuf:"varint,8,opt,name=to_ms,json=toMs,proto3,oneof" json:"to_ms,omitempty"`
 	// A part of the body, which is decompressed first.
-	Text          *string `protobuf:"bytes,9,opt,name=text,proto3,oneof" json:"text,omitempty"`
+	Text *string `protobuf:"bytes,9,opt,name=text,proto3,oneof" json:"text,omitempty"`
+	// Only those on this shard. Offsets count within a shard, so offsets and end_offset need it if there are several.
+	Shard *uint32 `protobuf:"varint,10,opt,name=shard,proto3,oneof" json:"shard,omitempty"`
+	// end_offset for several shards, as from a search. It leaves out the shards that it does not name.
+	EndOffsets    map[uint32]uint64 `protobuf:"bytes,11,rep,name=end_offsets,json=endOffsets,proto3" json:"end_offsets,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -138,6 +142,20 @@ func (x *DeadLetterFilter) GetText() string {
 	return ""
 }
 
+func (x *DeadLetterFilter) GetShard() uint32 {
+	if x != nil && x.Shard != nil {
+		return *x.Shard
+	}
+	return 0
+}
+
+func (x *DeadLetterFilter) GetEndOffsets() map[uint32]uint64 {
+	if x != nil {
+		return x.EndOffsets
+	}
+	return nil
+}
+
 type DeadLetterSearch struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Group  string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -225,7 +243,11 @@ type DeadLetterMatches struct {
 	// Empty at the end. A page before the end may hold nothing.
 	NextPage string `protobuf:"bytes,3,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
 	// Where the search ends: at the end of the queue as of the first page, unless the filter ends earlier.
-	EndOffset     uint64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	EndOffset uint64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	// In place of end_offset, on the first page of a search of several shards.
+	EndOffsets map[uint32]uint64 `protobuf:"bytes,5,rep,name=end_offsets,json=endOffsets,proto3" json:"end_offsets,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Between nodes only, from a shard: for each row, the page that starts with it.
+	Starts        []string `protobuf:"bytes,6,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -286,6 +308,20 @@ func (x *DeadLetterMatches) GetEndOffset() uint64 {
 		return x.EndOffset
 	}
 	return 0
+}
+
+func (x *DeadLetterMatches) GetEndOffsets() map[uint32]uint64 {
+	if x != nil {
+		return x.EndOffsets
+	}
+	return nil
+}
+
+func (x *DeadLetterMatches) GetStarts() []string {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
 }
 
 // It pages as a DeadLetterSelection does.
@@ -370,7 +406,7 @@ var File_ferry_v1_letters_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_letters_proto_rawDesc = "" +
 	"\n" +
-	"\x16ferry/v1/letters.proto\x12\bferry.v1\x1a\x14ferry/v1/types.proto\"\xe7\x02\n" +
+	"\x16ferry/v1/letters.proto\x12\bferry.v1\x1a\x14ferry/v1/types.proto\"\x98\x04\n" +
 	"\x10DeadLetterFilter\x12\x1f\n" +
 	"\vmessage_ids\x18\x01 \x03(\tR\n" +
 	"messageIds\x12\x18\n" +
@@ -382,7 +418,14 @@ const file_ferry_v1_letters_proto_rawDesc = "" +
 	"\forigin_topic\x18\x06 \x01(\tH\x03R\voriginTopic\x88\x01\x01\x12\x1c\n" +
 	"\afrom_ms\x18\a \x01(\x03H\x04R\x06fromMs\x88\x01\x01\x12\x18\n" +
 	"\x05to_ms\x18\b \x01(\x03H\x05R\x04toMs\x88\x01\x01\x12\x17\n" +
-	"\x04text\x18\t \x01(\tH\x06R\x04text\x88\x01\x01B\r\n" +
+	"\x04text\x18\t \x01(\tH\x06R\x04text\x88\x01\x01\x12\x19\n" +
+	"\x05shard\x18\n" +
+	" \x01(\rH\aR\x05shard\x88\x01\x01\x12K\n" +
+	"\vend_offsets\x18\v \x03(\v2*.ferry.v1.DeadLetterFilter.EndOffsetsEntryR\n" +
+	"endOffsets\x1a=\n" +
+	"\x0fEndOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01B\r\n" +
 	"\v_end_offsetB\x06\n" +
 	"\x04_keyB\x06\n" +
 	"\x04_tagB\x0f\n" +
@@ -390,20 +433,27 @@ const file_ferry_v1_letters_proto_rawDesc = "" +
 	"\n" +
 	"\b_from_msB\b\n" +
 	"\x06_to_msB\a\n" +
-	"\x05_text\"\xa5\x01\n" +
+	"\x05_textB\b\n" +
+	"\x06_shard\"\xa5\x01\n" +
 	"\x10DeadLetterSearch\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\x06filter\x18\x02 \x01(\v2\x1a.ferry.v1.DeadLetterFilterR\x06filter\x12\x12\n" +
 	"\x04page\x18\x03 \x01(\tR\x04page\x12\x14\n" +
 	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x1d\n" +
 	"\n" +
-	"count_only\x18\x05 \x01(\bR\tcountOnly\"\x93\x01\n" +
+	"count_only\x18\x05 \x01(\bR\tcountOnly\"\xb8\x02\n" +
 	"\x11DeadLetterMatches\x12,\n" +
 	"\aletters\x18\x01 \x03(\v2\x12.ferry.v1.DeliveryR\aletters\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x1b\n" +
 	"\tnext_page\x18\x03 \x01(\tR\bnextPage\x12\x1d\n" +
 	"\n" +
-	"end_offset\x18\x04 \x01(\x04R\tendOffset\"\x9b\x01\n" +
+	"end_offset\x18\x04 \x01(\x04R\tendOffset\x12L\n" +
+	"\vend_offsets\x18\x05 \x03(\v2+.ferry.v1.DeadLetterMatches.EndOffsetsEntryR\n" +
+	"endOffsets\x12\x16\n" +
+	"\x06starts\x18\x06 \x03(\tR\x06starts\x1a=\n" +
+	"\x0fEndOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x9b\x01\n" +
 	"\x0fDeadLetterSweep\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\x06filter\x18\x02 \x01(\v2\x1a.ferry.v1.DeadLetterFilterR\x06filter\x12\x12\n" +
@@ -423,23 +473,27 @@ func file_ferry_v1_letters_proto_rawDescGZIP() []byte {
 	return file_ferry_v1_letters_proto_rawDescData
 }
 
-var file_ferry_v1_letters_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_ferry_v1_letters_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ferry_v1_letters_proto_goTypes = []any{
 	(*DeadLetterFilter)(nil),  // 0: ferry.v1.DeadLetterFilter
 	(*DeadLetterSearch)(nil),  // 1: ferry.v1.DeadLetterSearch
 	(*DeadLetterMatches)(nil), // 2: ferry.v1.DeadLetterMatches
 	(*DeadLetterSweep)(nil),   // 3: ferry.v1.DeadLetterSweep
-	(*Delivery)(nil),          // 4: ferry.v1.Delivery
+	nil,                       // 4: ferry.v1.DeadLetterFilter.EndOffsetsEntry
+	nil,                       // 5: ferry.v1.DeadLetterMatches.EndOffsetsEntry
+	(*Delivery)(nil),          // 6: ferry.v1.Delivery
 }
 var file_ferry_v1_letters_proto_depIdxs = []int32{
-	0, // 0: ferry.v1.DeadLetterSearch.filter:type_name -> ferry.v1.DeadLetterFilter
-	4, // 1: ferry.v1.DeadLetterMatches.letters:type_name -> ferry.v1.Delivery
-	0, // 2: ferry.v1.DeadLetterSweep.filter:type_name -> ferry.v1.DeadLetterFilter
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 0: ferry.v1.DeadLetterFilter.end_offsets:type_name -> ferry.v1.DeadLetterFilter.EndOffsetsEntry
+	0, // 1: ferry.v1.DeadLetterSearch.filter:type_name -> ferry.v1.DeadLetterFilter
+	6, // 2: ferry.v1.DeadLetterMatches.letters:type_name -> ferry.v1.Delivery
+	5, // 3: ferry.v1.DeadLetterMatches.end_offsets:type_name -> ferry.v1.DeadLetterMatches.EndOffsetsEntry
+	0, // 4: ferry.v1.DeadLetterSweep.filter:type_name -> ferry.v1.DeadLetterFilter
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_letters_proto_init() }
@@ -455,7 +509,7 @@ func file_ferry_v1_letters_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_letters_proto_rawDesc), len(file_ferry_v1_letters_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

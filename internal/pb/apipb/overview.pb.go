@@ -506,6 +506,60 @@ func (x *RankRequest) GetScope() *Scope {
 	return nil
 }
 
+// A shard that gave no figures.
+type MissingShard struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint32                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	// Its message names the shard.
+	Fault         *Fault `protobuf:"bytes,2,opt,name=fault,proto3" json:"fault,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MissingShard) Reset() {
+	*x = MissingShard{}
+	mi := &file_ferry_v1_overview_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MissingShard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MissingShard) ProtoMessage() {}
+
+func (x *MissingShard) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_overview_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MissingShard.ProtoReflect.Descriptor instead.
+func (*MissingShard) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *MissingShard) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *MissingShard) GetFault() *Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return nil
+}
+
 // What a sorted list has beside its rows.
 type Ranking struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -516,15 +570,17 @@ type Ranking struct {
 	// One for each row.
 	Flows []*Flow `protobuf:"bytes,3,rep,name=flows,proto3" json:"flows,omitempty"`
 	// One of these sums up all the pages.
-	Topics        *TopicTotals `protobuf:"bytes,4,opt,name=topics,proto3" json:"topics,omitempty"`
-	Groups        *GroupTotals `protobuf:"bytes,5,opt,name=groups,proto3" json:"groups,omitempty"`
+	Topics *TopicTotals `protobuf:"bytes,4,opt,name=topics,proto3" json:"topics,omitempty"`
+	Groups *GroupTotals `protobuf:"bytes,5,opt,name=groups,proto3" json:"groups,omitempty"`
+	// The order, the rows and the totals leave out what these hold.
+	Missing       []*MissingShard `protobuf:"bytes,6,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ranking) Reset() {
 	*x = Ranking{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[5]
+	mi := &file_ferry_v1_overview_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +592,7 @@ func (x *Ranking) String() string {
 func (*Ranking) ProtoMessage() {}
 
 func (x *Ranking) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[5]
+	mi := &file_ferry_v1_overview_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +605,7 @@ func (x *Ranking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ranking.ProtoReflect.Descriptor instead.
 func (*Ranking) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{5}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Ranking) GetNextPage() string {
@@ -587,6 +643,13 @@ func (x *Ranking) GetGroups() *GroupTotals {
 	return nil
 }
 
+func (x *Ranking) GetMissing() []*MissingShard {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
 type OverviewRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Scope         *Scope                 `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
@@ -596,7 +659,7 @@ type OverviewRequest struct {
 
 func (x *OverviewRequest) Reset() {
 	*x = OverviewRequest{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[6]
+	mi := &file_ferry_v1_overview_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +671,7 @@ func (x *OverviewRequest) String() string {
 func (*OverviewRequest) ProtoMessage() {}
 
 func (x *OverviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[6]
+	mi := &file_ferry_v1_overview_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +684,7 @@ func (x *OverviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverviewRequest.ProtoReflect.Descriptor instead.
 func (*OverviewRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{6}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *OverviewRequest) GetScope() *Scope {
@@ -644,7 +707,7 @@ type GroupFigures struct {
 
 func (x *GroupFigures) Reset() {
 	*x = GroupFigures{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[7]
+	mi := &file_ferry_v1_overview_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +719,7 @@ func (x *GroupFigures) String() string {
 func (*GroupFigures) ProtoMessage() {}
 
 func (x *GroupFigures) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[7]
+	mi := &file_ferry_v1_overview_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,7 +732,7 @@ func (x *GroupFigures) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupFigures.ProtoReflect.Descriptor instead.
 func (*GroupFigures) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{7}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GroupFigures) GetName() string {
@@ -718,7 +781,7 @@ type TopGroups struct {
 
 func (x *TopGroups) Reset() {
 	*x = TopGroups{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[8]
+	mi := &file_ferry_v1_overview_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +793,7 @@ func (x *TopGroups) String() string {
 func (*TopGroups) ProtoMessage() {}
 
 func (x *TopGroups) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[8]
+	mi := &file_ferry_v1_overview_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +806,7 @@ func (x *TopGroups) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopGroups.ProtoReflect.Descriptor instead.
 func (*TopGroups) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{8}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TopGroups) GetCount() uint64 {
@@ -776,7 +839,7 @@ type TopicFigures struct {
 
 func (x *TopicFigures) Reset() {
 	*x = TopicFigures{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[9]
+	mi := &file_ferry_v1_overview_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +851,7 @@ func (x *TopicFigures) String() string {
 func (*TopicFigures) ProtoMessage() {}
 
 func (x *TopicFigures) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[9]
+	mi := &file_ferry_v1_overview_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +864,7 @@ func (x *TopicFigures) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicFigures.ProtoReflect.Descriptor instead.
 func (*TopicFigures) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{9}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TopicFigures) GetName() string {
@@ -850,7 +913,7 @@ type TopTopics struct {
 
 func (x *TopTopics) Reset() {
 	*x = TopTopics{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[10]
+	mi := &file_ferry_v1_overview_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +925,7 @@ func (x *TopTopics) String() string {
 func (*TopTopics) ProtoMessage() {}
 
 func (x *TopTopics) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[10]
+	mi := &file_ferry_v1_overview_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +938,7 @@ func (x *TopTopics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopTopics.ProtoReflect.Descriptor instead.
 func (*TopTopics) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{10}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TopTopics) GetCount() uint64 {
@@ -906,7 +969,7 @@ type OpenTransactions struct {
 
 func (x *OpenTransactions) Reset() {
 	*x = OpenTransactions{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[11]
+	mi := &file_ferry_v1_overview_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +981,7 @@ func (x *OpenTransactions) String() string {
 func (*OpenTransactions) ProtoMessage() {}
 
 func (x *OpenTransactions) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[11]
+	mi := &file_ferry_v1_overview_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +994,7 @@ func (x *OpenTransactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenTransactions.ProtoReflect.Descriptor instead.
 func (*OpenTransactions) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{11}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *OpenTransactions) GetUndecided() uint64 {
@@ -982,14 +1045,16 @@ type OverviewResponse struct {
 	PastRetention *TopTopics        `protobuf:"bytes,11,opt,name=past_retention,json=pastRetention,proto3" json:"past_retention,omitempty"`
 	Transactions  *OpenTransactions `protobuf:"bytes,12,opt,name=transactions,proto3" json:"transactions,omitempty"`
 	// The caller's grants may hide part of the cluster.
-	PartlyHidden  bool `protobuf:"varint,13,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	PartlyHidden bool `protobuf:"varint,13,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	// The figures leave out what these hold.
+	Missing       []*MissingShard `protobuf:"bytes,14,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OverviewResponse) Reset() {
 	*x = OverviewResponse{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[12]
+	mi := &file_ferry_v1_overview_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1066,7 @@ func (x *OverviewResponse) String() string {
 func (*OverviewResponse) ProtoMessage() {}
 
 func (x *OverviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[12]
+	mi := &file_ferry_v1_overview_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1079,7 @@ func (x *OverviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverviewResponse.ProtoReflect.Descriptor instead.
 func (*OverviewResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{12}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *OverviewResponse) GetAsOfMs() int64 {
@@ -1108,6 +1173,13 @@ func (x *OverviewResponse) GetPartlyHidden() bool {
 	return false
 }
 
+func (x *OverviewResponse) GetMissing() []*MissingShard {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
 // With neither name it asks for the cluster, and with both for the group in that topic.
 type HistoryRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1120,7 +1192,7 @@ type HistoryRequest struct {
 
 func (x *HistoryRequest) Reset() {
 	*x = HistoryRequest{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[13]
+	mi := &file_ferry_v1_overview_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1204,7 @@ func (x *HistoryRequest) String() string {
 func (*HistoryRequest) ProtoMessage() {}
 
 func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[13]
+	mi := &file_ferry_v1_overview_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1217,7 @@ func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
 func (*HistoryRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{13}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *HistoryRequest) GetTopic() string {
@@ -1185,7 +1257,7 @@ type HistoryPoint struct {
 
 func (x *HistoryPoint) Reset() {
 	*x = HistoryPoint{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[14]
+	mi := &file_ferry_v1_overview_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1197,7 +1269,7 @@ func (x *HistoryPoint) String() string {
 func (*HistoryPoint) ProtoMessage() {}
 
 func (x *HistoryPoint) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[14]
+	mi := &file_ferry_v1_overview_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1210,7 +1282,7 @@ func (x *HistoryPoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPoint.ProtoReflect.Descriptor instead.
 func (*HistoryPoint) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{14}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *HistoryPoint) GetKnown() bool {
@@ -1255,14 +1327,16 @@ type HistoryResponse struct {
 	StepMs  int64                  `protobuf:"varint,2,opt,name=step_ms,json=stepMs,proto3" json:"step_ms,omitempty"`
 	Points  []*HistoryPoint        `protobuf:"bytes,3,rep,name=points,proto3" json:"points,omitempty"`
 	// Some rates are means over several steps, to save memory.
-	Coarse        bool `protobuf:"varint,4,opt,name=coarse,proto3" json:"coarse,omitempty"`
+	Coarse bool `protobuf:"varint,4,opt,name=coarse,proto3" json:"coarse,omitempty"`
+	// No node that has one of these shards answered, so every step is a gap.
+	MissingShards []uint32 `protobuf:"varint,5,rep,packed,name=missing_shards,json=missingShards,proto3" json:"missing_shards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HistoryResponse) Reset() {
 	*x = HistoryResponse{}
-	mi := &file_ferry_v1_overview_proto_msgTypes[15]
+	mi := &file_ferry_v1_overview_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1348,7 @@ func (x *HistoryResponse) String() string {
 func (*HistoryResponse) ProtoMessage() {}
 
 func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_overview_proto_msgTypes[15]
+	mi := &file_ferry_v1_overview_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1361,7 @@ func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
 func (*HistoryResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{15}
+	return file_ferry_v1_overview_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HistoryResponse) GetStartMs() int64 {
@@ -1316,6 +1390,13 @@ func (x *HistoryResponse) GetCoarse() bool {
 		return x.Coarse
 	}
 	return false
+}
+
+func (x *HistoryResponse) GetMissingShards() []uint32 {
+	if x != nil {
+		return x.MissingShards
+	}
+	return nil
 }
 
 var File_ferry_v1_overview_proto protoreflect.FileDescriptor
@@ -1350,14 +1431,18 @@ const file_ferry_v1_overview_proto_rawDesc = "" +
 	"\x06having\x18\x03 \x01(\x0e2\x10.ferry.v1.HavingR\x06having\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x14\n" +
 	"\x05limit\x18\x05 \x01(\rR\x05limit\x12%\n" +
-	"\x05scope\x18\x06 \x01(\v2\x0f.ferry.v1.ScopeR\x05scope\"\xc9\x01\n" +
+	"\x05scope\x18\x06 \x01(\v2\x0f.ferry.v1.ScopeR\x05scope\"K\n" +
+	"\fMissingShard\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\rR\x05shard\x12%\n" +
+	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\xfb\x01\n" +
 	"\aRanking\x12\x1b\n" +
 	"\tnext_page\x18\x01 \x01(\tR\bnextPage\x12\x1d\n" +
 	"\n" +
 	"ordered_ms\x18\x02 \x01(\x03R\torderedMs\x12$\n" +
 	"\x05flows\x18\x03 \x03(\v2\x0e.ferry.v1.FlowR\x05flows\x12-\n" +
 	"\x06topics\x18\x04 \x01(\v2\x15.ferry.v1.TopicTotalsR\x06topics\x12-\n" +
-	"\x06groups\x18\x05 \x01(\v2\x15.ferry.v1.GroupTotalsR\x06groups\"8\n" +
+	"\x06groups\x18\x05 \x01(\v2\x15.ferry.v1.GroupTotalsR\x06groups\x120\n" +
+	"\amissing\x18\x06 \x03(\v2\x16.ferry.v1.MissingShardR\amissing\"8\n" +
 	"\x0fOverviewRequest\x12%\n" +
 	"\x05scope\x18\x01 \x01(\v2\x0f.ferry.v1.ScopeR\x05scope\"\xa7\x01\n" +
 	"\fGroupFigures\x12\x12\n" +
@@ -1384,7 +1469,7 @@ const file_ferry_v1_overview_proto_rawDesc = "" +
 	"\x06parked\x18\x02 \x01(\x04R\x06parked\x12\x1b\n" +
 	"\told_topic\x18\x03 \x01(\tR\boldTopic\x12\x1c\n" +
 	"\n" +
-	"old_age_ms\x18\x04 \x01(\x03R\boldAgeMs\"\x8f\x05\n" +
+	"old_age_ms\x18\x04 \x01(\x03R\boldAgeMs\"\xc1\x05\n" +
 	"\x10OverviewResponse\x12\x18\n" +
 	"\bas_of_ms\x18\x01 \x01(\x03R\x06asOfMs\x12-\n" +
 	"\x06topics\x18\x02 \x01(\v2\x15.ferry.v1.TopicTotalsR\x06topics\x12-\n" +
@@ -1400,7 +1485,8 @@ const file_ferry_v1_overview_proto_rawDesc = "" +
 	" \x01(\v2\x13.ferry.v1.TopTopicsR\aholders\x12:\n" +
 	"\x0epast_retention\x18\v \x01(\v2\x13.ferry.v1.TopTopicsR\rpastRetention\x12>\n" +
 	"\ftransactions\x18\f \x01(\v2\x1a.ferry.v1.OpenTransactionsR\ftransactions\x12#\n" +
-	"\rpartly_hidden\x18\r \x01(\bR\fpartlyHidden\"c\n" +
+	"\rpartly_hidden\x18\r \x01(\bR\fpartlyHidden\x120\n" +
+	"\amissing\x18\x0e \x03(\v2\x16.ferry.v1.MissingShardR\amissing\"c\n" +
 	"\x0eHistoryRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12%\n" +
@@ -1410,12 +1496,13 @@ const file_ferry_v1_overview_proto_rawDesc = "" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x17\n" +
 	"\ain_rate\x18\x03 \x01(\x01R\x06inRate\x12\x19\n" +
 	"\bout_rate\x18\x04 \x01(\x01R\aoutRate\x12\x1b\n" +
-	"\tmissed_ms\x18\x05 \x01(\rR\bmissedMs\"\x8d\x01\n" +
+	"\tmissed_ms\x18\x05 \x01(\rR\bmissedMs\"\xb4\x01\n" +
 	"\x0fHistoryResponse\x12\x19\n" +
 	"\bstart_ms\x18\x01 \x01(\x03R\astartMs\x12\x17\n" +
 	"\astep_ms\x18\x02 \x01(\x03R\x06stepMs\x12.\n" +
 	"\x06points\x18\x03 \x03(\v2\x16.ferry.v1.HistoryPointR\x06points\x12\x16\n" +
-	"\x06coarse\x18\x04 \x01(\bR\x06coarse*\x8c\x01\n" +
+	"\x06coarse\x18\x04 \x01(\bR\x06coarse\x12%\n" +
+	"\x0emissing_shards\x18\x05 \x03(\rR\rmissingShards*\x8c\x01\n" +
 	"\x04Sort\x12\r\n" +
 	"\tSORT_NAME\x10\x00\x12\r\n" +
 	"\tSORT_SIZE\x10\x01\x12\r\n" +
@@ -1445,7 +1532,7 @@ func file_ferry_v1_overview_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_overview_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ferry_v1_overview_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_ferry_v1_overview_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_ferry_v1_overview_proto_goTypes = []any{
 	(Sort)(0),                // 0: ferry.v1.Sort
 	(Having)(0),              // 1: ferry.v1.Having
@@ -1454,52 +1541,57 @@ var file_ferry_v1_overview_proto_goTypes = []any{
 	(*TopicTotals)(nil),      // 4: ferry.v1.TopicTotals
 	(*GroupTotals)(nil),      // 5: ferry.v1.GroupTotals
 	(*RankRequest)(nil),      // 6: ferry.v1.RankRequest
-	(*Ranking)(nil),          // 7: ferry.v1.Ranking
-	(*OverviewRequest)(nil),  // 8: ferry.v1.OverviewRequest
-	(*GroupFigures)(nil),     // 9: ferry.v1.GroupFigures
-	(*TopGroups)(nil),        // 10: ferry.v1.TopGroups
-	(*TopicFigures)(nil),     // 11: ferry.v1.TopicFigures
-	(*TopTopics)(nil),        // 12: ferry.v1.TopTopics
-	(*OpenTransactions)(nil), // 13: ferry.v1.OpenTransactions
-	(*OverviewResponse)(nil), // 14: ferry.v1.OverviewResponse
-	(*HistoryRequest)(nil),   // 15: ferry.v1.HistoryRequest
-	(*HistoryPoint)(nil),     // 16: ferry.v1.HistoryPoint
-	(*HistoryResponse)(nil),  // 17: ferry.v1.HistoryResponse
-	(*Grant)(nil),            // 18: ferry.v1.Grant
-	(*Holder)(nil),           // 19: ferry.v1.Holder
+	(*MissingShard)(nil),     // 7: ferry.v1.MissingShard
+	(*Ranking)(nil),          // 8: ferry.v1.Ranking
+	(*OverviewRequest)(nil),  // 9: ferry.v1.OverviewRequest
+	(*GroupFigures)(nil),     // 10: ferry.v1.GroupFigures
+	(*TopGroups)(nil),        // 11: ferry.v1.TopGroups
+	(*TopicFigures)(nil),     // 12: ferry.v1.TopicFigures
+	(*TopTopics)(nil),        // 13: ferry.v1.TopTopics
+	(*OpenTransactions)(nil), // 14: ferry.v1.OpenTransactions
+	(*OverviewResponse)(nil), // 15: ferry.v1.OverviewResponse
+	(*HistoryRequest)(nil),   // 16: ferry.v1.HistoryRequest
+	(*HistoryPoint)(nil),     // 17: ferry.v1.HistoryPoint
+	(*HistoryResponse)(nil),  // 18: ferry.v1.HistoryResponse
+	(*Grant)(nil),            // 19: ferry.v1.Grant
+	(*Fault)(nil),            // 20: ferry.v1.Fault
+	(*Holder)(nil),           // 21: ferry.v1.Holder
 }
 var file_ferry_v1_overview_proto_depIdxs = []int32{
-	18, // 0: ferry.v1.Scope.grants:type_name -> ferry.v1.Grant
+	19, // 0: ferry.v1.Scope.grants:type_name -> ferry.v1.Grant
 	3,  // 1: ferry.v1.GroupTotals.flow:type_name -> ferry.v1.Flow
 	0,  // 2: ferry.v1.RankRequest.sort:type_name -> ferry.v1.Sort
 	1,  // 3: ferry.v1.RankRequest.having:type_name -> ferry.v1.Having
 	2,  // 4: ferry.v1.RankRequest.scope:type_name -> ferry.v1.Scope
-	3,  // 5: ferry.v1.Ranking.flows:type_name -> ferry.v1.Flow
-	4,  // 6: ferry.v1.Ranking.topics:type_name -> ferry.v1.TopicTotals
-	5,  // 7: ferry.v1.Ranking.groups:type_name -> ferry.v1.GroupTotals
-	2,  // 8: ferry.v1.OverviewRequest.scope:type_name -> ferry.v1.Scope
-	3,  // 9: ferry.v1.GroupFigures.flow:type_name -> ferry.v1.Flow
-	9,  // 10: ferry.v1.TopGroups.first:type_name -> ferry.v1.GroupFigures
-	19, // 11: ferry.v1.TopicFigures.holder:type_name -> ferry.v1.Holder
-	11, // 12: ferry.v1.TopTopics.first:type_name -> ferry.v1.TopicFigures
-	4,  // 13: ferry.v1.OverviewResponse.topics:type_name -> ferry.v1.TopicTotals
-	5,  // 14: ferry.v1.OverviewResponse.groups:type_name -> ferry.v1.GroupTotals
-	10, // 15: ferry.v1.OverviewResponse.backlogs:type_name -> ferry.v1.TopGroups
-	10, // 16: ferry.v1.OverviewResponse.behind:type_name -> ferry.v1.TopGroups
-	10, // 17: ferry.v1.OverviewResponse.growing:type_name -> ferry.v1.TopGroups
-	10, // 18: ferry.v1.OverviewResponse.dead_letters:type_name -> ferry.v1.TopGroups
-	12, // 19: ferry.v1.OverviewResponse.late_timers:type_name -> ferry.v1.TopTopics
-	12, // 20: ferry.v1.OverviewResponse.paused_timers:type_name -> ferry.v1.TopTopics
-	12, // 21: ferry.v1.OverviewResponse.holders:type_name -> ferry.v1.TopTopics
-	12, // 22: ferry.v1.OverviewResponse.past_retention:type_name -> ferry.v1.TopTopics
-	13, // 23: ferry.v1.OverviewResponse.transactions:type_name -> ferry.v1.OpenTransactions
-	2,  // 24: ferry.v1.HistoryRequest.scope:type_name -> ferry.v1.Scope
-	16, // 25: ferry.v1.HistoryResponse.points:type_name -> ferry.v1.HistoryPoint
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	20, // 5: ferry.v1.MissingShard.fault:type_name -> ferry.v1.Fault
+	3,  // 6: ferry.v1.Ranking.flows:type_name -> ferry.v1.Flow
+	4,  // 7: ferry.v1.Ranking.topics:type_name -> ferry.v1.TopicTotals
+	5,  // 8: ferry.v1.Ranking.groups:type_name -> ferry.v1.GroupTotals
+	7,  // 9: ferry.v1.Ranking.missing:type_name -> ferry.v1.MissingShard
+	2,  // 10: ferry.v1.OverviewRequest.scope:type_name -> ferry.v1.Scope
+	3,  // 11: ferry.v1.GroupFigures.flow:type_name -> ferry.v1.Flow
+	10, // 12: ferry.v1.TopGroups.first:type_name -> ferry.v1.GroupFigures
+	21, // 13: ferry.v1.TopicFigures.holder:type_name -> ferry.v1.Holder
+	12, // 14: ferry.v1.TopTopics.first:type_name -> ferry.v1.TopicFigures
+	4,  // 15: ferry.v1.OverviewResponse.topics:type_name -> ferry.v1.TopicTotals
+	5,  // 16: ferry.v1.OverviewResponse.groups:type_name -> ferry.v1.GroupTotals
+	11, // 17: ferry.v1.OverviewResponse.backlogs:type_name -> ferry.v1.TopGroups
+	11, // 18: ferry.v1.OverviewResponse.behind:type_name -> ferry.v1.TopGroups
+	11, // 19: ferry.v1.OverviewResponse.growing:type_name -> ferry.v1.TopGroups
+	11, // 20: ferry.v1.OverviewResponse.dead_letters:type_name -> ferry.v1.TopGroups
+	13, // 21: ferry.v1.OverviewResponse.late_timers:type_name -> ferry.v1.TopTopics
+	13, // 22: ferry.v1.OverviewResponse.paused_timers:type_name -> ferry.v1.TopTopics
+	13, // 23: ferry.v1.OverviewResponse.holders:type_name -> ferry.v1.TopTopics
+	13, // 24: ferry.v1.OverviewResponse.past_retention:type_name -> ferry.v1.TopTopics
+	14, // 25: ferry.v1.OverviewResponse.transactions:type_name -> ferry.v1.OpenTransactions
+	7,  // 26: ferry.v1.OverviewResponse.missing:type_name -> ferry.v1.MissingShard
+	2,  // 27: ferry.v1.HistoryRequest.scope:type_name -> ferry.v1.Scope
+	17, // 28: ferry.v1.HistoryResponse.points:type_name -> ferry.v1.HistoryPoint
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_overview_proto_init() }
@@ -1514,7 +1606,7 @@ func file_ferry_v1_overview_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_overview_proto_rawDesc), len(file_ferry_v1_overview_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

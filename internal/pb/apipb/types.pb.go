@@ -937,7 +937,9 @@ type Delivery struct {
 	// Set for classic clients only.
 	Placement *Placement `protobuf:"bytes,9,opt,name=placement,proto3" json:"placement,omitempty"`
 	// The shard that holds it. Offsets count within a shard.
-	Shard         uint32 `protobuf:"varint,10,opt,name=shard,proto3" json:"shard,omitempty"`
+	Shard uint32 `protobuf:"varint,10,opt,name=shard,proto3" json:"shard,omitempty"`
+	// The cluster has been split, so shard is worth showing.
+	Sharded       bool `protobuf:"varint,11,opt,name=sharded,proto3" json:"sharded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1040,6 +1042,13 @@ func (x *Delivery) GetShard() uint32 {
 		return x.Shard
 	}
 	return 0
+}
+
+func (x *Delivery) GetSharded() bool {
+	if x != nil {
+		return x.Sharded
+	}
+	return false
 }
 
 // Where a message is, as classic clients count.
@@ -1694,7 +1703,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x1a\n" +
 	"\battempts\x18\x03 \x01(\rR\battempts\x12\x1b\n" +
-	"\tclient_id\x18\x04 \x01(\tR\bclientId\"\xc6\x02\n" +
+	"\tclient_id\x18\x04 \x01(\tR\bclientId\"\xe0\x02\n" +
 	"\bDelivery\x12+\n" +
 	"\amessage\x18\x01 \x01(\v2\x11.ferry.v1.MessageR\amessage\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x16\n" +
@@ -1707,7 +1716,8 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x06origin\x18\b \x01(\v2\x10.ferry.v1.OriginR\x06origin\x121\n" +
 	"\tplacement\x18\t \x01(\v2\x13.ferry.v1.PlacementR\tplacement\x12\x14\n" +
 	"\x05shard\x18\n" +
-	" \x01(\rR\x05shard\"g\n" +
+	" \x01(\rR\x05shard\x12\x18\n" +
+	"\asharded\x18\v \x01(\bR\asharded\"g\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\rR\x05queue\x12!\n" +
 	"\fqueue_offset\x18\x02 \x01(\x04R\vqueueOffset\x12!\n" +

@@ -275,7 +275,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1fferry/forward/v1/replicas.proto\x1a\x1eferry/forward/v1/routing.proto\x1a ferry/forward/v1/sightings.proto\x1a\x1cferry/state/v1/catalog.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1fferry/forward/v1/replicas.proto\x1a\x1cferry/forward/v1/reads.proto\x1a\x1eferry/forward/v1/routing.proto\x1a ferry/forward/v1/sightings.proto\x1a\x1cferry/state/v1/catalog.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
 	"\x05Level\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\"p\n" +
 	"\x04Call\x12\x12\n" +
@@ -296,7 +296,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\x863\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xc86\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -366,7 +366,12 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x10SweepDeadLetters\x12\x19.ferry.v1.DeadLetterSweep\x1a\x1b.ferry.v1.DeadLetterOutcome\"\x1a\x8a\xb5\x18\x16\n" +
 	"\x12sweep-dead-letters\x18\x04\x12k\n" +
 	"\x11SearchDeadLetters\x12\x1a.ferry.v1.DeadLetterSearch\x1a\x1b.ferry.v1.DeadLetterMatches\"\x1d\x8a\xb5\x18\x19\n" +
-	"\x13search-dead-letters\x10\x01\x18\x04\x12G\n" +
+	"\x13search-dead-letters\x10\x01\x18\x04\x12Y\n" +
+	"\tPlanSweep\x12\x19.ferry.v1.DeadLetterSweep\x1a\x1b.ferry.forward.v1.SweepPlan\"\x14\x8a\xb5\x18\x10\n" +
+	"\n" +
+	"plan-sweep\x10\x01\x18\x04\x12Z\n" +
+	"\fListRedriven\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x17.ferry.forward.v1.Names\"\x12\x8a\xb5\x18\x0e\n" +
+	"\bredriven\x10\x01\x18\x03\x12G\n" +
 	"\bSyncLite\x12\x19.ferry.v1.SyncLiteRequest\x1a\x0f.ferry.v1.Empty\"\x0f\x8a\xb5\x18\v\n" +
 	"\tsync-lite\x12T\n" +
 	"\x0fDeleteLiteTopic\x12\x17.ferry.v1.LiteTopicName\x1a\x0f.ferry.v1.Empty\"\x17\x8a\xb5\x18\x13\n" +
@@ -431,7 +436,13 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"RankGroups\x12\x15.ferry.v1.RankRequest\x1a\x13.ferry.v1.GroupList\"\x15\x8a\xb5\x18\x11\n" +
 	"\vrank-groups\x10\x01\x18\x03\x12S\n" +
 	"\bOverview\x12\x19.ferry.v1.OverviewRequest\x1a\x1a.ferry.v1.OverviewResponse\"\x10\x8a\xb5\x18\f\n" +
-	"\boverview\x10\x01\x12@\n" +
+	"\boverview\x10\x01\x12]\n" +
+	"\vReadFigures\x12 .ferry.forward.v1.FiguresRequest\x1a\x19.ferry.forward.v1.Figures\"\x11\x8a\xb5\x18\r\n" +
+	"\afigures\x10\x01\x18\x03\x12Y\n" +
+	"\fCountHolders\x12\x19.ferry.forward.v1.Holders\x1a\x19.ferry.forward.v1.Holders\"\x13\x8a\xb5\x18\x0f\n" +
+	"\rcount-holders\x12O\n" +
+	"\bReadRows\x12\x1d.ferry.forward.v1.RowsRequest\x1a\x16.ferry.forward.v1.Rows\"\f\x8a\xb5\x18\b\n" +
+	"\x04rows\x18\x03\x12@\n" +
 	"\tListUsers\x12\x0e.ferry.v1.Page\x1a\x12.ferry.v1.UserList\"\x0f\x8a\xb5\x18\v\n" +
 	"\x05users\x10\x01\x18\x03\x12L\n" +
 	"\n" +
@@ -481,7 +492,8 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\xb5\t\n" +
+	"\x06moment2\x9c\n" +
+	"\n" +
 	"\x04Node\x12]\n" +
 	"\vAwaitLeader\x12\x1c.ferry.forward.v1.LeaderHint\x1a\x1c.ferry.forward.v1.LeaderHint\"\x12\x8a\xb5\x18\x0e\n" +
 	"\fawait-leader\x12O\n" +
@@ -489,7 +501,9 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
 	"\breplicas\x12M\n" +
 	"\aHistory\x12\x18.ferry.v1.HistoryRequest\x1a\x19.ferry.v1.HistoryResponse\"\r\x8a\xb5\x18\t\n" +
-	"\ahistory\x12A\n" +
+	"\ahistory\x12e\n" +
+	"\fShardHistory\x12%.ferry.forward.v1.ShardHistoryRequest\x1a\x19.ferry.v1.HistoryResponse\"\x13\x8a\xb5\x18\x0f\n" +
+	"\rshard-history\x12A\n" +
 	"\x06Notify\x12\x10.ferry.v1.Notice\x1a\x17.ferry.v1.NoticeOutcome\"\f\x8a\xb5\x18\b\n" +
 	"\x06notify\x12M\n" +
 	"\tProducers\x12\x17.ferry.v1.ProducerQuery\x1a\x16.ferry.v1.ProducerList\"\x0f\x8a\xb5\x18\v\n" +
@@ -580,80 +594,87 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.Page)(nil),                   // 46: ferry.v1.Page
 	(*apipb.RankRequest)(nil),            // 47: ferry.v1.RankRequest
 	(*apipb.OverviewRequest)(nil),        // 48: ferry.v1.OverviewRequest
-	(*apipb.TimersRequest)(nil),          // 49: ferry.v1.TimersRequest
-	(*apipb.CountTimersRequest)(nil),     // 50: ferry.v1.CountTimersRequest
-	(*apipb.BrowseRequest)(nil),          // 51: ferry.v1.BrowseRequest
-	(*apipb.TransactionsRequest)(nil),    // 52: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 53: ferry.v1.LiteTopicsRequest
-	(*HeldRequest)(nil),                  // 54: ferry.forward.v1.HeldRequest
-	(*apipb.DeadLettersRequest)(nil),     // 55: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 56: ferry.v1.FindRequest
-	(*Use)(nil),                          // 57: ferry.forward.v1.Use
-	(*ClaimedSchedule)(nil),              // 58: ferry.forward.v1.ClaimedSchedule
-	(*LeaderHint)(nil),                   // 59: ferry.forward.v1.LeaderHint
-	(*apipb.HistoryRequest)(nil),         // 60: ferry.v1.HistoryRequest
-	(*apipb.Notice)(nil),                 // 61: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 62: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 63: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 64: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 65: ferry.forward.v1.Reposition
-	(*SightingsRequest)(nil),             // 66: ferry.forward.v1.SightingsRequest
-	(*ProducerGroupQuery)(nil),           // 67: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 68: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 69: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 70: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 71: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 72: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 73: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 74: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 75: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 76: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 77: ferry.state.v1.Result
-	(*apipb.DryRunResponse)(nil),         // 78: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 79: ferry.v1.DeadLetterOutcome
-	(*apipb.DeadLetterMatches)(nil),      // 80: ferry.v1.DeadLetterMatches
-	(*apipb.Transaction)(nil),            // 81: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 82: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 83: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 84: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 85: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 86: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 87: ferry.v1.VerifyResponse
-	(*DepartureVerdict)(nil),             // 88: ferry.forward.v1.DepartureVerdict
-	(*apipb.Settings)(nil),               // 89: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 90: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 91: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 92: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 93: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 94: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 95: ferry.v1.GroupList
-	(*apipb.OverviewResponse)(nil),       // 96: ferry.v1.OverviewResponse
-	(*apipb.UserList)(nil),               // 97: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 98: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 99: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 100: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 101: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 102: ferry.v1.LiteTopicList
-	(*HeldCounts)(nil),                   // 103: ferry.forward.v1.HeldCounts
-	(*apipb.DeadLetterList)(nil),         // 104: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 105: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 106: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 107: ferry.v1.GroupConfig
-	(*Location)(nil),                     // 108: ferry.forward.v1.Location
-	(*Followed)(nil),                     // 109: ferry.forward.v1.Followed
-	(*statepb.Adopt)(nil),                // 110: ferry.state.v1.Adopt
-	(*statepb.ScheduleClaim)(nil),        // 111: ferry.state.v1.ScheduleClaim
-	(*statepb.Moment)(nil),               // 112: ferry.state.v1.Moment
-	(*NodeReport)(nil),                   // 113: ferry.forward.v1.NodeReport
-	(*apipb.HistoryResponse)(nil),        // 114: ferry.v1.HistoryResponse
-	(*apipb.NoticeOutcome)(nil),          // 115: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 116: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 117: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 118: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 119: ferry.forward.v1.ConnectedConsumers
-	(*Sightings)(nil),                    // 120: ferry.forward.v1.Sightings
-	(*ConnectedProducers)(nil),           // 121: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 122: ferry.forward.v1.ClientReport
+	(*FiguresRequest)(nil),               // 49: ferry.forward.v1.FiguresRequest
+	(*Holders)(nil),                      // 50: ferry.forward.v1.Holders
+	(*RowsRequest)(nil),                  // 51: ferry.forward.v1.RowsRequest
+	(*apipb.TimersRequest)(nil),          // 52: ferry.v1.TimersRequest
+	(*apipb.CountTimersRequest)(nil),     // 53: ferry.v1.CountTimersRequest
+	(*apipb.BrowseRequest)(nil),          // 54: ferry.v1.BrowseRequest
+	(*apipb.TransactionsRequest)(nil),    // 55: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 56: ferry.v1.LiteTopicsRequest
+	(*HeldRequest)(nil),                  // 57: ferry.forward.v1.HeldRequest
+	(*apipb.DeadLettersRequest)(nil),     // 58: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 59: ferry.v1.FindRequest
+	(*Use)(nil),                          // 60: ferry.forward.v1.Use
+	(*ClaimedSchedule)(nil),              // 61: ferry.forward.v1.ClaimedSchedule
+	(*LeaderHint)(nil),                   // 62: ferry.forward.v1.LeaderHint
+	(*apipb.HistoryRequest)(nil),         // 63: ferry.v1.HistoryRequest
+	(*ShardHistoryRequest)(nil),          // 64: ferry.forward.v1.ShardHistoryRequest
+	(*apipb.Notice)(nil),                 // 65: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 66: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 67: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 68: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 69: ferry.forward.v1.Reposition
+	(*SightingsRequest)(nil),             // 70: ferry.forward.v1.SightingsRequest
+	(*ProducerGroupQuery)(nil),           // 71: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 72: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 73: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 74: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 75: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 76: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 77: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 78: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 79: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 80: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 81: ferry.state.v1.Result
+	(*apipb.DryRunResponse)(nil),         // 82: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 83: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 84: ferry.v1.DeadLetterMatches
+	(*SweepPlan)(nil),                    // 85: ferry.forward.v1.SweepPlan
+	(*apipb.Transaction)(nil),            // 86: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 87: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 88: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 89: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 90: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 91: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 92: ferry.v1.VerifyResponse
+	(*DepartureVerdict)(nil),             // 93: ferry.forward.v1.DepartureVerdict
+	(*apipb.Settings)(nil),               // 94: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 95: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 96: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 97: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 98: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 99: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 100: ferry.v1.GroupList
+	(*apipb.OverviewResponse)(nil),       // 101: ferry.v1.OverviewResponse
+	(*Figures)(nil),                      // 102: ferry.forward.v1.Figures
+	(*Rows)(nil),                         // 103: ferry.forward.v1.Rows
+	(*apipb.UserList)(nil),               // 104: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 105: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 106: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 107: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 108: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 109: ferry.v1.LiteTopicList
+	(*HeldCounts)(nil),                   // 110: ferry.forward.v1.HeldCounts
+	(*apipb.DeadLetterList)(nil),         // 111: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 112: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 113: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 114: ferry.v1.GroupConfig
+	(*Location)(nil),                     // 115: ferry.forward.v1.Location
+	(*Followed)(nil),                     // 116: ferry.forward.v1.Followed
+	(*statepb.Adopt)(nil),                // 117: ferry.state.v1.Adopt
+	(*statepb.ScheduleClaim)(nil),        // 118: ferry.state.v1.ScheduleClaim
+	(*statepb.Moment)(nil),               // 119: ferry.state.v1.Moment
+	(*NodeReport)(nil),                   // 120: ferry.forward.v1.NodeReport
+	(*apipb.HistoryResponse)(nil),        // 121: ferry.v1.HistoryResponse
+	(*apipb.NoticeOutcome)(nil),          // 122: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 123: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 124: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 125: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 126: ferry.forward.v1.ConnectedConsumers
+	(*Sightings)(nil),                    // 127: ferry.forward.v1.Sightings
+	(*ConnectedProducers)(nil),           // 128: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 129: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -693,166 +714,178 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	28,  // 34: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
 	29,  // 35: ferry.forward.v1.Leader.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
 	30,  // 36: ferry.forward.v1.Leader.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	31,  // 37: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	32,  // 38: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	33,  // 39: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	34,  // 40: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	35,  // 41: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	36,  // 42: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	36,  // 43: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	37,  // 44: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	38,  // 45: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	37,  // 46: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	39,  // 47: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	40,  // 48: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	41,  // 49: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	40,  // 50: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	42,  // 51: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	42,  // 52: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
-	43,  // 53: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
-	42,  // 54: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
-	42,  // 55: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	44,  // 56: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	45,  // 57: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	41,  // 58: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	41,  // 59: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	46,  // 60: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	46,  // 61: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	47,  // 62: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
-	47,  // 63: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
-	48,  // 64: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
-	46,  // 65: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	49,  // 66: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	50,  // 67: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	51,  // 68: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	52,  // 69: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	53,  // 70: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	52,  // 71: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
-	53,  // 72: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	54,  // 73: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
-	55,  // 74: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	56,  // 75: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	42,  // 76: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	42,  // 77: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	41,  // 78: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	41,  // 79: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	57,  // 80: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
-	42,  // 81: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
-	42,  // 82: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
-	41,  // 83: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
-	58,  // 84: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
-	42,  // 85: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	42,  // 86: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	59,  // 87: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
-	42,  // 88: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.v1.Empty
-	60,  // 89: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
-	61,  // 90: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	62,  // 91: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	63,  // 92: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	41,  // 93: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	42,  // 94: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	41,  // 95: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	64,  // 96: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	65,  // 97: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	66,  // 98: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
-	67,  // 99: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	68,  // 100: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	69,  // 101: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	42,  // 102: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	70,  // 103: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	42,  // 104: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	71,  // 105: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	42,  // 106: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	42,  // 107: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	42,  // 108: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	42,  // 109: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	42,  // 110: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	72,  // 111: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	42,  // 112: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	42,  // 113: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	73,  // 114: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	74,  // 115: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	75,  // 116: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	42,  // 117: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	42,  // 118: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	76,  // 119: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	77,  // 120: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	77,  // 121: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	77,  // 122: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	78,  // 123: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	77,  // 124: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	77,  // 125: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	42,  // 126: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	79,  // 127: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	79,  // 128: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	79,  // 129: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	80,  // 130: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	42,  // 131: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	42,  // 132: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	81,  // 133: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	82,  // 134: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	83,  // 135: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	84,  // 136: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	84,  // 137: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	42,  // 138: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	85,  // 139: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	84,  // 140: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	86,  // 141: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	42,  // 142: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	42,  // 143: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	41,  // 144: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	87,  // 145: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	42,  // 146: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
-	88,  // 147: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
-	1,   // 148: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	89,  // 149: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	90,  // 150: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	91,  // 151: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	92,  // 152: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	93,  // 153: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	94,  // 154: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	95,  // 155: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	94,  // 156: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
-	95,  // 157: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
-	96,  // 158: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
-	97,  // 159: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	98,  // 160: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	99,  // 161: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	100, // 162: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	101, // 163: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	102, // 164: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	101, // 165: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
-	102, // 166: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
-	103, // 167: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
-	104, // 168: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	105, // 169: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	77,  // 170: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	42,  // 171: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	106, // 172: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	107, // 173: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	108, // 174: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
-	109, // 175: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
-	110, // 176: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
-	111, // 177: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
-	84,  // 178: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
-	77,  // 179: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	112, // 180: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	59,  // 181: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
-	113, // 182: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
-	114, // 183: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
-	115, // 184: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	116, // 185: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	115, // 186: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	117, // 187: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	118, // 188: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	119, // 189: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	42,  // 190: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	64,  // 191: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	120, // 192: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
-	121, // 193: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	122, // 194: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	101, // [101:195] is the sub-list for method output_type
-	7,   // [7:101] is the sub-list for method input_type
+	29,  // 37: ferry.forward.v1.Leader.PlanSweep:input_type -> ferry.v1.DeadLetterSweep
+	28,  // 38: ferry.forward.v1.Leader.ListRedriven:input_type -> ferry.v1.DeadLetterSelection
+	31,  // 39: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	32,  // 40: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	33,  // 41: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	34,  // 42: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	35,  // 43: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	36,  // 44: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	36,  // 45: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	37,  // 46: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	38,  // 47: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	37,  // 48: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	39,  // 49: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	40,  // 50: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	41,  // 51: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	40,  // 52: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	42,  // 53: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	42,  // 54: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
+	43,  // 55: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
+	42,  // 56: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
+	42,  // 57: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	44,  // 58: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	45,  // 59: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	41,  // 60: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	41,  // 61: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	46,  // 62: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	46,  // 63: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	47,  // 64: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
+	47,  // 65: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
+	48,  // 66: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
+	49,  // 67: ferry.forward.v1.Leader.ReadFigures:input_type -> ferry.forward.v1.FiguresRequest
+	50,  // 68: ferry.forward.v1.Leader.CountHolders:input_type -> ferry.forward.v1.Holders
+	51,  // 69: ferry.forward.v1.Leader.ReadRows:input_type -> ferry.forward.v1.RowsRequest
+	46,  // 70: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	52,  // 71: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	53,  // 72: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	54,  // 73: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	55,  // 74: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	56,  // 75: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	55,  // 76: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
+	56,  // 77: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	57,  // 78: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
+	58,  // 79: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	59,  // 80: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	42,  // 81: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	42,  // 82: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	41,  // 83: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	41,  // 84: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	60,  // 85: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
+	42,  // 86: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
+	42,  // 87: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
+	41,  // 88: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
+	61,  // 89: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
+	42,  // 90: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	42,  // 91: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	62,  // 92: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
+	42,  // 93: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.v1.Empty
+	63,  // 94: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
+	64,  // 95: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
+	65,  // 96: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	66,  // 97: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	67,  // 98: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	41,  // 99: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	42,  // 100: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	41,  // 101: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	68,  // 102: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	69,  // 103: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	70,  // 104: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
+	71,  // 105: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	72,  // 106: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	73,  // 107: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	42,  // 108: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	74,  // 109: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	42,  // 110: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	75,  // 111: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	42,  // 112: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	42,  // 113: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	42,  // 114: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	42,  // 115: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	42,  // 116: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	76,  // 117: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	42,  // 118: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	42,  // 119: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	77,  // 120: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	78,  // 121: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	79,  // 122: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	42,  // 123: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	42,  // 124: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	80,  // 125: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	81,  // 126: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	81,  // 127: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	81,  // 128: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	82,  // 129: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	81,  // 130: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	81,  // 131: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	42,  // 132: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	83,  // 133: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	83,  // 134: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	83,  // 135: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	84,  // 136: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	85,  // 137: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
+	68,  // 138: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
+	42,  // 139: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	42,  // 140: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	86,  // 141: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	87,  // 142: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	88,  // 143: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	89,  // 144: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	89,  // 145: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	42,  // 146: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	90,  // 147: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	89,  // 148: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	91,  // 149: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	42,  // 150: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	42,  // 151: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	41,  // 152: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	92,  // 153: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	42,  // 154: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
+	93,  // 155: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
+	1,   // 156: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	94,  // 157: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	95,  // 158: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	96,  // 159: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	97,  // 160: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	98,  // 161: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	99,  // 162: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	100, // 163: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	99,  // 164: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
+	100, // 165: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
+	101, // 166: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
+	102, // 167: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
+	50,  // 168: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
+	103, // 169: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
+	104, // 170: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	105, // 171: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	106, // 172: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	107, // 173: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	108, // 174: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	109, // 175: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	108, // 176: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
+	109, // 177: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
+	110, // 178: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
+	111, // 179: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	112, // 180: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	81,  // 181: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	42,  // 182: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	113, // 183: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	114, // 184: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	115, // 185: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
+	116, // 186: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
+	117, // 187: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
+	118, // 188: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
+	89,  // 189: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
+	81,  // 190: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	119, // 191: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	62,  // 192: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
+	120, // 193: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
+	121, // 194: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
+	121, // 195: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
+	122, // 196: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	123, // 197: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	122, // 198: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	124, // 199: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	125, // 200: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	126, // 201: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	42,  // 202: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	68,  // 203: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	127, // 204: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
+	128, // 205: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	129, // 206: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	107, // [107:207] is the sub-list for method output_type
+	7,   // [7:107] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name
 	5,   // [5:6] is the sub-list for extension extendee
 	0,   // [0:5] is the sub-list for field type_name
@@ -868,6 +901,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 	file_ferry_forward_v1_producers_proto_init()
 	file_ferry_forward_v1_queues_proto_init()
 	file_ferry_forward_v1_replicas_proto_init()
+	file_ferry_forward_v1_reads_proto_init()
 	file_ferry_forward_v1_routing_proto_init()
 	file_ferry_forward_v1_sightings_proto_init()
 	type x struct{}

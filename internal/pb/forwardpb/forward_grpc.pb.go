@@ -60,6 +60,8 @@ const (
 	Leader_PurgeDeadLetters_FullMethodName      = "/ferry.forward.v1.Leader/PurgeDeadLetters"
 	Leader_SweepDeadLetters_FullMethodName      = "/ferry.forward.v1.Leader/SweepDeadLetters"
 	Leader_SearchDeadLetters_FullMethodName     = "/ferry.forward.v1.Leader/SearchDeadLetters"
+	Leader_PlanSweep_FullMethodName             = "/ferry.forward.v1.Leader/PlanSweep"
+	Leader_ListRedriven_FullMethodName          = "/ferry.forward.v1.Leader/ListRedriven"
 	Leader_SyncLite_FullMethodName              = "/ferry.forward.v1.Leader/SyncLite"
 	Leader_DeleteLiteTopic_FullMethodName       = "/ferry.forward.v1.Leader/DeleteLiteTopic"
 	Leader_EndTransaction_FullMethodName        = "/ferry.forward.v1.Leader/EndTransaction"
@@ -88,6 +90,9 @@ const (
 	Leader_RankTopics_FullMethodName            = "/ferry.forward.v1.Leader/RankTopics"
 	Leader_RankGroups_FullMethodName            = "/ferry.forward.v1.Leader/RankGroups"
 	Leader_Overview_FullMethodName              = "/ferry.forward.v1.Leader/Overview"
+	Leader_ReadFigures_FullMethodName           = "/ferry.forward.v1.Leader/ReadFigures"
+	Leader_CountHolders_FullMethodName          = "/ferry.forward.v1.Leader/CountHolders"
+	Leader_ReadRows_FullMethodName              = "/ferry.forward.v1.Leader/ReadRows"
 	Leader_ListUsers_FullMethodName             = "/ferry.forward.v1.Leader/ListUsers"
 	Leader_ListTimers_FullMethodName            = "/ferry.forward.v1.Leader/ListTimers"
 	Leader_CountTimers_FullMethodName           = "/ferry.forward.v1.Leader/CountTimers"
@@ -161,6 +166,10 @@ type LeaderClient interface {
 	PurgeDeadLetters(ctx context.Context, in *apipb.DeadLetterSelection, opts ...grpc.CallOption) (*apipb.DeadLetterOutcome, error)
 	SweepDeadLetters(ctx context.Context, in *apipb.DeadLetterSweep, opts ...grpc.CallOption) (*apipb.DeadLetterOutcome, error)
 	SearchDeadLetters(ctx context.Context, in *apipb.DeadLetterSearch, opts ...grpc.CallOption) (*apipb.DeadLetterMatches, error)
+	// These two serve a sweep of several shards.
+	PlanSweep(ctx context.Context, in *apipb.DeadLetterSweep, opts ...grpc.CallOption) (*SweepPlan, error)
+	// Returns those of the ids that were redriven within cancel-memory.
+	ListRedriven(ctx context.Context, in *apipb.DeadLetterSelection, opts ...grpc.CallOption) (*Names, error)
 	SyncLite(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
 	DeleteLiteTopic(ctx context.Context, in *apipb.LiteTopicName, opts ...grpc.CallOption) (*apipb.Empty, error)
 	EndTransaction(ctx context.Context, in *apipb.EndTransactionRequest, opts ...grpc.CallOption) (*apipb.Transaction, error)
@@ -193,6 +202,11 @@ type LeaderClient interface {
 	RankTopics(ctx context.Context, in *apipb.RankRequest, opts ...grpc.CallOption) (*apipb.TopicList, error)
 	RankGroups(ctx context.Context, in *apipb.RankRequest, opts ...grpc.CallOption) (*apipb.GroupList, error)
 	Overview(ctx context.Context, in *apipb.OverviewRequest, opts ...grpc.CallOption) (*apipb.OverviewResponse, error)
+	// The next three serve the overview and the sorted lists of a split cluster.
+	ReadFigures(ctx context.Context, in *FiguresRequest, opts ...grpc.CallOption) (*Figures, error)
+	// Sets the messages that each keeps on this shard, and how many of them are overdue.
+	CountHolders(ctx context.Context, in *Holders, opts ...grpc.CallOption) (*Holders, error)
+	ReadRows(ctx context.Context, in *RowsRequest, opts ...grpc.CallOption) (*Rows, error)
 	ListUsers(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.UserList, error)
 	ListTimers(ctx context.Context, in *apipb.TimersRequest, opts ...grpc.CallOption) (*apipb.TimerList, error)
 	CountTimers(ctx context.Context, in *apipb.CountTimersRequest, opts ...grpc.CallOption) (*apipb.TimerCounts, error)
@@ -537,6 +551,26 @@ func (c *leaderClient) SearchDeadLetters(ctx context.Context, in *apipb.DeadLett
 	return out, nil
 }
 
+func (c *leaderClient) PlanSweep(ctx context.Context, in *apipb.DeadLetterSweep, opts ...grpc.CallOption) (*SweepPlan, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SweepPlan)
+	err := c.cc.Invoke(ctx, Leader_PlanSweep_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ListRedriven(ctx context.Context, in *apipb.DeadLetterSelection, opts ...grpc.CallOption) (*Names, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Names)
+	err := c.cc.Invoke(ctx, Leader_ListRedriven_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) SyncLite(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*apipb.Empty, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.Empty)
@@ -817,6 +851,36 @@ func (c *leaderClient) Overview(ctx context.Context, in *apipb.OverviewRequest, 
 	return out, nil
 }
 
+func (c *leaderClient) ReadFigures(ctx context.Context, in *FiguresRequest, opts ...grpc.CallOption) (*Figures, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Figures)
+	err := c.cc.Invoke(ctx, Leader_ReadFigures_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) CountHolders(ctx context.Context, in *Holders, opts ...grpc.CallOption) (*Holders, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Holders)
+	err := c.cc.Invoke(ctx, Leader_CountHolders_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ReadRows(ctx context.Context, in *RowsRequest, opts ...grpc.CallOption) (*Rows, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Rows)
+	err := c.cc.Invoke(ctx, Leader_ReadRows_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) ListUsers(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.UserList, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.UserList)
@@ -1086,6 +1150,10 @@ type LeaderServer interface {
 	PurgeDeadLetters(context.Context, *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error)
 	SweepDeadLetters(context.Context, *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error)
 	SearchDeadLetters(context.Context, *apipb.DeadLetterSearch) (*apipb.DeadLetterMatches, error)
+	// These two serve a sweep of several shards.
+	PlanSweep(context.Context, *apipb.DeadLetterSweep) (*SweepPlan, error)
+	// Returns those of the ids that were redriven within cancel-memory.
+	ListRedriven(context.Context, *apipb.DeadLetterSelection) (*Names, error)
 	SyncLite(context.Context, *apipb.SyncLiteRequest) (*apipb.Empty, error)
 	DeleteLiteTopic(context.Context, *apipb.LiteTopicName) (*apipb.Empty, error)
 	EndTransaction(context.Context, *apipb.EndTransactionRequest) (*apipb.Transaction, error)
@@ -1118,6 +1186,11 @@ type LeaderServer interface {
 	RankTopics(context.Context, *apipb.RankRequest) (*apipb.TopicList, error)
 	RankGroups(context.Context, *apipb.RankRequest) (*apipb.GroupList, error)
 	Overview(context.Context, *apipb.OverviewRequest) (*apipb.OverviewResponse, error)
+	// The next three serve the overview and the sorted lists of a split cluster.
+	ReadFigures(context.Context, *FiguresRequest) (*Figures, error)
+	// Sets the messages that each keeps on this shard, and how many of them are overdue.
+	CountHolders(context.Context, *Holders) (*Holders, error)
+	ReadRows(context.Context, *RowsRequest) (*Rows, error)
 	ListUsers(context.Context, *apipb.Page) (*apipb.UserList, error)
 	ListTimers(context.Context, *apipb.TimersRequest) (*apipb.TimerList, error)
 	CountTimers(context.Context, *apipb.CountTimersRequest) (*apipb.TimerCounts, error)
@@ -1251,6 +1324,12 @@ func (UnimplementedLeaderServer) SweepDeadLetters(context.Context, *apipb.DeadLe
 func (UnimplementedLeaderServer) SearchDeadLetters(context.Context, *apipb.DeadLetterSearch) (*apipb.DeadLetterMatches, error) {
 	return nil, status.Error(codes.Unimplemented, "method SearchDeadLetters not implemented")
 }
+func (UnimplementedLeaderServer) PlanSweep(context.Context, *apipb.DeadLetterSweep) (*SweepPlan, error) {
+	return nil, status.Error(codes.Unimplemented, "method PlanSweep not implemented")
+}
+func (UnimplementedLeaderServer) ListRedriven(context.Context, *apipb.DeadLetterSelection) (*Names, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRedriven not implemented")
+}
 func (UnimplementedLeaderServer) SyncLite(context.Context, *apipb.SyncLiteRequest) (*apipb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method SyncLite not implemented")
 }
@@ -1334,6 +1413,15 @@ func (UnimplementedLeaderServer) RankGroups(context.Context, *apipb.RankRequest)
 }
 func (UnimplementedLeaderServer) Overview(context.Context, *apipb.OverviewRequest) (*apipb.OverviewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Overview not implemented")
+}
+func (UnimplementedLeaderServer) ReadFigures(context.Context, *FiguresRequest) (*Figures, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadFigures not implemented")
+}
+func (UnimplementedLeaderServer) CountHolders(context.Context, *Holders) (*Holders, error) {
+	return nil, status.Error(codes.Unimplemented, "method CountHolders not implemented")
+}
+func (UnimplementedLeaderServer) ReadRows(context.Context, *RowsRequest) (*Rows, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadRows not implemented")
 }
 func (UnimplementedLeaderServer) ListUsers(context.Context, *apipb.Page) (*apipb.UserList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListUsers not implemented")
@@ -1961,6 +2049,42 @@ func _Leader_SearchDeadLetters_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_PlanSweep_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.DeadLetterSweep)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).PlanSweep(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_PlanSweep_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).PlanSweep(ctx, req.(*apipb.DeadLetterSweep))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ListRedriven_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.DeadLetterSelection)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ListRedriven(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ListRedriven_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ListRedriven(ctx, req.(*apipb.DeadLetterSelection))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_SyncLite_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.SyncLiteRequest)
 	if err := dec(in); err != nil {
@@ -2461,6 +2585,60 @@ func _Leader_Overview_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).Overview(ctx, req.(*apipb.OverviewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ReadFigures_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FiguresRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ReadFigures(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ReadFigures_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ReadFigures(ctx, req.(*FiguresRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_CountHolders_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Holders)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).CountHolders(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_CountHolders_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).CountHolders(ctx, req.(*Holders))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ReadRows_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RowsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ReadRows(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ReadRows_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ReadRows(ctx, req.(*RowsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2989,6 +3167,14 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_SearchDeadLetters_Handler,
 		},
 		{
+			MethodName: "PlanSweep",
+			Handler:    _Leader_PlanSweep_Handler,
+		},
+		{
+			MethodName: "ListRedriven",
+			Handler:    _Leader_ListRedriven_Handler,
+		},
+		{
 			MethodName: "SyncLite",
 			Handler:    _Leader_SyncLite_Handler,
 		},
@@ -3101,6 +3287,18 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_Overview_Handler,
 		},
 		{
+			MethodName: "ReadFigures",
+			Handler:    _Leader_ReadFigures_Handler,
+		},
+		{
+			MethodName: "CountHolders",
+			Handler:    _Leader_CountHolders_Handler,
+		},
+		{
+			MethodName: "ReadRows",
+			Handler:    _Leader_ReadRows_Handler,
+		},
+		{
 			MethodName: "ListUsers",
 			Handler:    _Leader_ListUsers_Handler,
 		},
@@ -3197,6 +3395,7 @@ const (
 	Node_AwaitLeader_FullMethodName      = "/ferry.forward.v1.Node/AwaitLeader"
 	Node_ReportReplicas_FullMethodName   = "/ferry.forward.v1.Node/ReportReplicas"
 	Node_History_FullMethodName          = "/ferry.forward.v1.Node/History"
+	Node_ShardHistory_FullMethodName     = "/ferry.forward.v1.Node/ShardHistory"
 	Node_Notify_FullMethodName           = "/ferry.forward.v1.Node/Notify"
 	Node_Producers_FullMethodName        = "/ferry.forward.v1.Node/Producers"
 	Node_PushReply_FullMethodName        = "/ferry.forward.v1.Node/PushReply"
@@ -3221,6 +3420,8 @@ type NodeClient interface {
 	ReportReplicas(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*NodeReport, error)
 	// Returns what this node alone remembers.
 	History(ctx context.Context, in *apipb.HistoryRequest, opts ...grpc.CallOption) (*apipb.HistoryResponse, error)
+	// History, of this node's replica of a shard. With no such replica the reply has no step.
+	ShardHistory(ctx context.Context, in *ShardHistoryRequest, opts ...grpc.CallOption) (*apipb.HistoryResponse, error)
 	// Writes a notice to a stream that a client has open on this node.
 	Notify(ctx context.Context, in *apipb.Notice, opts ...grpc.CallOption) (*apipb.NoticeOutcome, error)
 	Producers(ctx context.Context, in *apipb.ProducerQuery, opts ...grpc.CallOption) (*apipb.ProducerList, error)
@@ -3274,6 +3475,16 @@ func (c *nodeClient) History(ctx context.Context, in *apipb.HistoryRequest, opts
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.HistoryResponse)
 	err := c.cc.Invoke(ctx, Node_History_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) ShardHistory(ctx context.Context, in *ShardHistoryRequest, opts ...grpc.CallOption) (*apipb.HistoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.HistoryResponse)
+	err := c.cc.Invoke(ctx, Node_ShardHistory_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -3401,6 +3612,8 @@ type NodeServer interface {
 	ReportReplicas(context.Context, *apipb.Empty) (*NodeReport, error)
 	// Returns what this node alone remembers.
 	History(context.Context, *apipb.HistoryRequest) (*apipb.HistoryResponse, error)
+	// History, of this node's replica of a shard. With no such replica the reply has no step.
+	ShardHistory(context.Context, *ShardHistoryRequest) (*apipb.HistoryResponse, error)
 	// Writes a notice to a stream that a client has open on this node.
 	Notify(context.Context, *apipb.Notice) (*apipb.NoticeOutcome, error)
 	Producers(context.Context, *apipb.ProducerQuery) (*apipb.ProducerList, error)
@@ -3437,6 +3650,9 @@ func (UnimplementedNodeServer) ReportReplicas(context.Context, *apipb.Empty) (*N
 }
 func (UnimplementedNodeServer) History(context.Context, *apipb.HistoryRequest) (*apipb.HistoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method History not implemented")
+}
+func (UnimplementedNodeServer) ShardHistory(context.Context, *ShardHistoryRequest) (*apipb.HistoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ShardHistory not implemented")
 }
 func (UnimplementedNodeServer) Notify(context.Context, *apipb.Notice) (*apipb.NoticeOutcome, error) {
 	return nil, status.Error(codes.Unimplemented, "method Notify not implemented")
@@ -3541,6 +3757,24 @@ func _Node_History_Handler(srv interface{}, ctx context.Context, dec func(interf
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(NodeServer).History(ctx, req.(*apipb.HistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_ShardHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ShardHistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ShardHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ShardHistory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ShardHistory(ctx, req.(*ShardHistoryRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -3761,6 +3995,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "History",
 			Handler:    _Node_History_Handler,
+		},
+		{
+			MethodName: "ShardHistory",
+			Handler:    _Node_ShardHistory_Handler,
 		},
 		{
 			MethodName: "Notify",
