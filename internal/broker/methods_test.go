@@ -27,6 +27,9 @@ Leader dry-run DryRun DryRunCommands DryRunResponse MEMORY_PAGE linearizable
 Leader change-invisible ChangeInvisible ChangeInvisibleRequest Empty
 Leader change-monitor ChangeMonitor ChangeUser Result
 Leader change-user ChangeUser ChangeUser Result
+Leader claim-unanswered ClaimUnanswered UnansweredSends UnansweredClaim
+Leader plan-reposition PlanReposition ResetRequest Repositions
+Node expect-retries ExpectRetries ExpectedRetries Empty
 Leader commit Commit CommitRequest Empty
 Leader create-schedule CreateSchedule ScheduleRequest Schedule MEMORY_PROPOSAL
 Leader dead-letters ListDeadLetters DeadLettersRequest DeadLetterList MEMORY_MESSAGES linearizable

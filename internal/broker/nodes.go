@@ -23,6 +23,7 @@ var (
 type nodeService struct {
 	nodeHistory
 	leaderHints
+	retryHints
 	streams   Streams
 	producers ClassicProducers
 	consumers ClassicConsumers

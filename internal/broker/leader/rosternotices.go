@@ -106,6 +106,17 @@ type queueDescriber func(context.Context, *forwardpb.QueuesRequest) (*forwardpb.
 // reposition tells a group's push consumers where a reset has put them. One that shares the
 // group's messages and misses this is moved by its next pull.
 func (n *rosterNotifier) reposition(ctx context.Context, reset *apipb.ResetRequest, describe queueDescriber) error {
+	if n.fsm.Sharding() != nil { // The node that took the call sends one notice for all shards.
+		return nil
+	}
+	notices, err := n.planReposition(ctx, reset, describe)
+	if err == nil {
+		Reposition(ctx, n.nodes, n.catalog().Members(), notices)
+	}
+	return err
+}
+
+func (n *rosterNotifier) planReposition(ctx context.Context, reset *apipb.ResetRequest, describe queueDescriber) (*forwardpb.Repositions, error) {
 	group, err := n.fsm.Plan().Roster(reset.Group, n.shard.Now())
 	notice := func() *forwardpb.Reposition {
 		return &forwardpb.Reposition{Group: reset.Group, Topic: reset.Topic, TimeMs: n.shard.Now()}
@@ -121,11 +132,11 @@ func (n *rosterNotifier) reposition(ctx context.Context, reset *apipb.ResetReque
 		}
 	}
 	if len(shared.ClientIds)+len(own.ClientIds) == 0 {
-		return err
+		return &forwardpb.Repositions{}, err
 	}
 	list, err := describe(ctx, &forwardpb.QueuesRequest{Topic: reset.Topic, Group: reset.Group, FromMs: reset.FromMs})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, queue := range list.Queues {
 		target := queue.End
@@ -134,17 +145,22 @@ func (n *rosterNotifier) reposition(ctx context.Context, reset *apipb.ResetReque
 		}
 		shared.Offsets, own.Offsets = append(shared.Offsets, queue.GetPosition()), append(own.Offsets, target)
 	}
-	n.sendOnce(ctx, shared)
-	n.sendOnce(ctx, own)
-	return nil
+	return &forwardpb.Repositions{Shared: shared, Own: own}, nil
 }
 
-// sendOnce tries one node after another, since a client pauses for 10 s at each copy.
-func (n *rosterNotifier) sendOnce(ctx context.Context, notice *forwardpb.Reposition) {
-	for _, node := range n.catalog().Members() {
-		if len(notice.ClientIds) > 0 {
-			told := n.nodes.Reposition(ctx, node, notice).GetNames()
-			notice.ClientIds = slices.DeleteFunc(notice.ClientIds, func(id string) bool { return slices.Contains(told, id) })
+// PlanReposition says where a reset has put a group's push consumers in this shard's queues.
+func (l *Leader) PlanReposition(ctx context.Context, reset *apipb.ResetRequest) (*forwardpb.Repositions, error) {
+	return l.rosters.notices.planReposition(ctx, reset, l.DescribeQueues)
+}
+
+// Reposition sends the notices of a reset. It tries one node after another, since a client pauses for 10 s at each copy.
+func Reposition(ctx context.Context, through ConsumerNodes, nodes []*apipb.Member, notices *forwardpb.Repositions) {
+	for _, notice := range []*forwardpb.Reposition{notices.Shared, notices.Own} {
+		for _, node := range nodes {
+			if len(notice.GetClientIds()) > 0 {
+				told := through.Reposition(ctx, node, notice).GetNames()
+				notice.ClientIds = slices.DeleteFunc(notice.ClientIds, func(id string) bool { return slices.Contains(told, id) })
+			}
 		}
 	}
 }

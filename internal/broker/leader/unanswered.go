@@ -59,6 +59,17 @@ func (l *Leader) NoteUnanswered(_ context.Context, request *forwardpb.Unanswered
 	return &apipb.Empty{}, nil
 }
 
+// ClaimUnanswered is for a retry that names a queue of another shard than its first try did.
+func (l *Leader) ClaimUnanswered(_ context.Context, request *forwardpb.UnansweredSends) (*forwardpb.UnansweredClaim, error) {
+	claim := &forwardpb.UnansweredClaim{}
+	for _, send := range request.Sends {
+		if l.unanswered.idFor(sendKey{send.Topic, send.MessageId, send.Content}, send.SendId, time.Now) != send.SendId {
+			claim.Granted = true
+		}
+	}
+	return claim, nil
+}
+
 func (u *unansweredSends) add(key sendKey, sendID uint64, now time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -79,8 +79,12 @@ func (x *PeersRequest) GetClientId() string {
 
 // The members among which the caller divides its topics' queues.
 type Peers struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ClientIds     []string               `protobuf:"bytes,1,rep,name=client_ids,json=clientIds,proto3" json:"client_ids,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ClientIds []string               `protobuf:"bytes,1,rep,name=client_ids,json=clientIds,proto3" json:"client_ids,omitempty"`
+	// The rest is set in a split cluster. Those of them that this leader has not lately found connected.
+	Unconfirmed []string `protobuf:"bytes,2,rep,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	// The caller is a member on this shard.
+	KnowsCaller   bool `protobuf:"varint,3,opt,name=knows_caller,json=knowsCaller,proto3" json:"knows_caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -120,6 +124,20 @@ func (x *Peers) GetClientIds() []string {
 		return x.ClientIds
 	}
 	return nil
+}
+
+func (x *Peers) GetUnconfirmed() []string {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return nil
+}
+
+func (x *Peers) GetKnowsCaller() bool {
+	if x != nil {
+		return x.KnowsCaller
+	}
+	return false
 }
 
 // What a node's connections show of the members of all groups. Each number is a leader.MemberKey.
@@ -354,6 +372,61 @@ func (x *Reposition) GetTimeMs() int64 {
 	return 0
 }
 
+// Both are unset if the group has no member to tell.
+type Repositions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For the members that share the group's messages.
+	Shared *Reposition `protobuf:"bytes,1,opt,name=shared,proto3" json:"shared,omitempty"`
+	// For those that broadcast.
+	Own           *Reposition `protobuf:"bytes,2,opt,name=own,proto3" json:"own,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repositions) Reset() {
+	*x = Repositions{}
+	mi := &file_ferry_forward_v1_consumers_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repositions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repositions) ProtoMessage() {}
+
+func (x *Repositions) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_consumers_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repositions.ProtoReflect.Descriptor instead.
+func (*Repositions) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_consumers_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Repositions) GetShared() *Reposition {
+	if x != nil {
+		return x.Shared
+	}
+	return nil
+}
+
+func (x *Repositions) GetOwn() *Reposition {
+	if x != nil {
+		return x.Own
+	}
+	return nil
+}
+
 var File_ferry_forward_v1_consumers_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_consumers_proto_rawDesc = "" +
@@ -361,10 +434,12 @@ const file_ferry_forward_v1_consumers_proto_rawDesc = "" +
 	" ferry/forward/v1/consumers.proto\x12\x10ferry.forward.v1\x1a\x16ferry/v1/classic.proto\"A\n" +
 	"\fPeersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
-	"\tclient_id\x18\x02 \x01(\tR\bclientId\"&\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\"k\n" +
 	"\x05Peers\x12\x1d\n" +
 	"\n" +
-	"client_ids\x18\x01 \x03(\tR\tclientIds\"\\\n" +
+	"client_ids\x18\x01 \x03(\tR\tclientIds\x12 \n" +
+	"\vunconfirmed\x18\x02 \x03(\tR\vunconfirmed\x12!\n" +
+	"\fknows_caller\x18\x03 \x01(\bR\vknowsCaller\"\\\n" +
 	"\n" +
 	"Attendance\x12\x18\n" +
 	"\apresent\x18\x01 \x03(\x06R\apresent\x12\x1a\n" +
@@ -381,7 +456,10 @@ const file_ferry_forward_v1_consumers_proto_rawDesc = "" +
 	"\n" +
 	"client_ids\x18\x03 \x03(\tR\tclientIds\x12\x18\n" +
 	"\aoffsets\x18\x04 \x03(\x04R\aoffsets\x12\x17\n" +
-	"\atime_ms\x18\x05 \x01(\x03R\x06timeMsB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
+	"\atime_ms\x18\x05 \x01(\x03R\x06timeMs\"s\n" +
+	"\vRepositions\x124\n" +
+	"\x06shared\x18\x01 \x01(\v2\x1c.ferry.forward.v1.RepositionR\x06shared\x12.\n" +
+	"\x03own\x18\x02 \x01(\v2\x1c.ferry.forward.v1.RepositionR\x03ownB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
 
 var (
 	file_ferry_forward_v1_consumers_proto_rawDescOnce sync.Once
@@ -395,7 +473,7 @@ func file_ferry_forward_v1_consumers_proto_rawDescGZIP() []byte {
 	return file_ferry_forward_v1_consumers_proto_rawDescData
 }
 
-var file_ferry_forward_v1_consumers_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ferry_forward_v1_consumers_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_ferry_forward_v1_consumers_proto_goTypes = []any{
 	(*PeersRequest)(nil),          // 0: ferry.forward.v1.PeersRequest
 	(*Peers)(nil),                 // 1: ferry.forward.v1.Peers
@@ -403,15 +481,18 @@ var file_ferry_forward_v1_consumers_proto_goTypes = []any{
 	(*ConnectedConsumers)(nil),    // 3: ferry.forward.v1.ConnectedConsumers
 	(*Names)(nil),                 // 4: ferry.forward.v1.Names
 	(*Reposition)(nil),            // 5: ferry.forward.v1.Reposition
-	(*apipb.ClassicConsumer)(nil), // 6: ferry.v1.ClassicConsumer
+	(*Repositions)(nil),           // 6: ferry.forward.v1.Repositions
+	(*apipb.ClassicConsumer)(nil), // 7: ferry.v1.ClassicConsumer
 }
 var file_ferry_forward_v1_consumers_proto_depIdxs = []int32{
-	6, // 0: ferry.forward.v1.ConnectedConsumers.consumers:type_name -> ferry.v1.ClassicConsumer
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	7, // 0: ferry.forward.v1.ConnectedConsumers.consumers:type_name -> ferry.v1.ClassicConsumer
+	5, // 1: ferry.forward.v1.Repositions.shared:type_name -> ferry.forward.v1.Reposition
+	5, // 2: ferry.forward.v1.Repositions.own:type_name -> ferry.forward.v1.Reposition
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_ferry_forward_v1_consumers_proto_init() }
@@ -425,7 +506,7 @@ func file_ferry_forward_v1_consumers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_consumers_proto_rawDesc), len(file_ferry_forward_v1_consumers_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

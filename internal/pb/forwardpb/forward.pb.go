@@ -296,13 +296,15 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xc86\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\x998\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
 	"\x0eNoteUnanswered\x12!.ferry.forward.v1.UnansweredSends\x1a\x0f.ferry.v1.Empty\"\x10\x8a\xb5\x18\f\n" +
 	"\n" +
-	"unanswered\x12O\n" +
+	"unanswered\x12o\n" +
+	"\x0fClaimUnanswered\x12!.ferry.forward.v1.UnansweredSends\x1a!.ferry.forward.v1.UnansweredClaim\"\x16\x8a\xb5\x18\x12\n" +
+	"\x10claim-unanswered\x12O\n" +
 	"\aReceive\x12\x18.ferry.v1.ReceiveRequest\x1a\x19.ferry.v1.ReceiveResponse\"\x0f\x8a\xb5\x18\v\n" +
 	"\areceive\x18\x02\x12;\n" +
 	"\x03Tie\x12\x18.ferry.v1.ReceiveRequest\x1a\x0f.ferry.v1.Empty\"\t\x8a\xb5\x18\x05\n" +
@@ -343,7 +345,9 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x05peers\x12S\n" +
 	"\n" +
 	"LockQueues\x12\x1a.ferry.state.v1.LockQueues\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
-	"\vlock-queues\x12G\n" +
+	"\vlock-queues\x12^\n" +
+	"\x0ePlanReposition\x12\x16.ferry.v1.ResetRequest\x1a\x1d.ferry.forward.v1.Repositions\"\x15\x8a\xb5\x18\x11\n" +
+	"\x0fplan-reposition\x12G\n" +
 	"\x06Change\x12\x17.ferry.state.v1.Command\x1a\x16.ferry.state.v1.Result\"\f\x8a\xb5\x18\b\n" +
 	"\x06change\x12O\n" +
 	"\fChangeLevel3\x12\x17.ferry.state.v1.Command\x1a\x16.ferry.state.v1.Result\"\x0e\x8a\xb5\x18\n" +
@@ -492,7 +496,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\x9c\n" +
+	"\x06moment2\xf7\n" +
 	"\n" +
 	"\x04Node\x12]\n" +
 	"\vAwaitLeader\x12\x1c.ferry.forward.v1.LeaderHint\x1a\x1c.ferry.forward.v1.LeaderHint\"\x12\x8a\xb5\x18\x0e\n" +
@@ -521,7 +525,9 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\tRebalance\x12\x17.ferry.forward.v1.Names\x1a\x0f.ferry.v1.Empty\"\x0f\x8a\xb5\x18\v\n" +
 	"\trebalance\x12\\\n" +
 	"\rMoveConsumers\x12\x1c.ferry.forward.v1.Reposition\x1a\x17.ferry.forward.v1.Names\"\x14\x8a\xb5\x18\x10\n" +
-	"\x0emove-consumers\x12a\n" +
+	"\x0emove-consumers\x12Y\n" +
+	"\rExpectRetries\x12!.ferry.forward.v1.ExpectedRetries\x1a\x0f.ferry.v1.Empty\"\x14\x8a\xb5\x18\x10\n" +
+	"\x0eexpect-retries\x12a\n" +
 	"\rListSightings\x12\".ferry.forward.v1.SightingsRequest\x1a\x1b.ferry.forward.v1.Sightings\"\x0f\x8a\xb5\x18\v\n" +
 	"\tsightings\x12q\n" +
 	"\rListProducers\x12$.ferry.forward.v1.ProducerGroupQuery\x1a$.ferry.forward.v1.ConnectedProducers\"\x14\x8a\xb5\x18\x10\n" +
@@ -571,110 +577,114 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*statepb.LeaveRoster_Member)(nil),   // 23: ferry.state.v1.LeaveRoster.Member
 	(*PeersRequest)(nil),                 // 24: ferry.forward.v1.PeersRequest
 	(*statepb.LockQueues)(nil),           // 25: ferry.state.v1.LockQueues
-	(*statepb.ChangeUser)(nil),           // 26: ferry.state.v1.ChangeUser
-	(*apipb.DeadLetterRequest)(nil),      // 27: ferry.v1.DeadLetterRequest
-	(*apipb.DeadLetterSelection)(nil),    // 28: ferry.v1.DeadLetterSelection
-	(*apipb.DeadLetterSweep)(nil),        // 29: ferry.v1.DeadLetterSweep
-	(*apipb.DeadLetterSearch)(nil),       // 30: ferry.v1.DeadLetterSearch
-	(*apipb.SyncLiteRequest)(nil),        // 31: ferry.v1.SyncLiteRequest
-	(*apipb.LiteTopicName)(nil),          // 32: ferry.v1.LiteTopicName
-	(*apipb.EndTransactionRequest)(nil),  // 33: ferry.v1.EndTransactionRequest
-	(*apipb.CancelRequest)(nil),          // 34: ferry.v1.CancelRequest
-	(*apipb.RescheduleRequest)(nil),      // 35: ferry.v1.RescheduleRequest
-	(*apipb.ScheduleRequest)(nil),        // 36: ferry.v1.ScheduleRequest
-	(*apipb.ScheduleName)(nil),           // 37: ferry.v1.ScheduleName
-	(*apipb.TriggerRequest)(nil),         // 38: ferry.v1.TriggerRequest
-	(*apipb.SchedulesRequest)(nil),       // 39: ferry.v1.SchedulesRequest
-	(*apipb.Member)(nil),                 // 40: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 41: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 42: ferry.v1.Empty
-	(*Departure)(nil),                    // 43: ferry.forward.v1.Departure
-	(*apipb.ImportRequest)(nil),          // 44: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 45: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 46: ferry.v1.Page
-	(*apipb.RankRequest)(nil),            // 47: ferry.v1.RankRequest
-	(*apipb.OverviewRequest)(nil),        // 48: ferry.v1.OverviewRequest
-	(*FiguresRequest)(nil),               // 49: ferry.forward.v1.FiguresRequest
-	(*Holders)(nil),                      // 50: ferry.forward.v1.Holders
-	(*RowsRequest)(nil),                  // 51: ferry.forward.v1.RowsRequest
-	(*apipb.TimersRequest)(nil),          // 52: ferry.v1.TimersRequest
-	(*apipb.CountTimersRequest)(nil),     // 53: ferry.v1.CountTimersRequest
-	(*apipb.BrowseRequest)(nil),          // 54: ferry.v1.BrowseRequest
-	(*apipb.TransactionsRequest)(nil),    // 55: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 56: ferry.v1.LiteTopicsRequest
-	(*HeldRequest)(nil),                  // 57: ferry.forward.v1.HeldRequest
-	(*apipb.DeadLettersRequest)(nil),     // 58: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 59: ferry.v1.FindRequest
-	(*Use)(nil),                          // 60: ferry.forward.v1.Use
-	(*ClaimedSchedule)(nil),              // 61: ferry.forward.v1.ClaimedSchedule
-	(*LeaderHint)(nil),                   // 62: ferry.forward.v1.LeaderHint
-	(*apipb.HistoryRequest)(nil),         // 63: ferry.v1.HistoryRequest
-	(*ShardHistoryRequest)(nil),          // 64: ferry.forward.v1.ShardHistoryRequest
-	(*apipb.Notice)(nil),                 // 65: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 66: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 67: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 68: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 69: ferry.forward.v1.Reposition
-	(*SightingsRequest)(nil),             // 70: ferry.forward.v1.SightingsRequest
-	(*ProducerGroupQuery)(nil),           // 71: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 72: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 73: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 74: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 75: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 76: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 77: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 78: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 79: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 80: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 81: ferry.state.v1.Result
-	(*apipb.DryRunResponse)(nil),         // 82: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 83: ferry.v1.DeadLetterOutcome
-	(*apipb.DeadLetterMatches)(nil),      // 84: ferry.v1.DeadLetterMatches
-	(*SweepPlan)(nil),                    // 85: ferry.forward.v1.SweepPlan
-	(*apipb.Transaction)(nil),            // 86: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 87: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 88: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 89: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 90: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 91: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 92: ferry.v1.VerifyResponse
-	(*DepartureVerdict)(nil),             // 93: ferry.forward.v1.DepartureVerdict
-	(*apipb.Settings)(nil),               // 94: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 95: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 96: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 97: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 98: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 99: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 100: ferry.v1.GroupList
-	(*apipb.OverviewResponse)(nil),       // 101: ferry.v1.OverviewResponse
-	(*Figures)(nil),                      // 102: ferry.forward.v1.Figures
-	(*Rows)(nil),                         // 103: ferry.forward.v1.Rows
-	(*apipb.UserList)(nil),               // 104: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 105: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 106: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 107: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 108: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 109: ferry.v1.LiteTopicList
-	(*HeldCounts)(nil),                   // 110: ferry.forward.v1.HeldCounts
-	(*apipb.DeadLetterList)(nil),         // 111: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 112: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 113: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 114: ferry.v1.GroupConfig
-	(*Location)(nil),                     // 115: ferry.forward.v1.Location
-	(*Followed)(nil),                     // 116: ferry.forward.v1.Followed
-	(*statepb.Adopt)(nil),                // 117: ferry.state.v1.Adopt
-	(*statepb.ScheduleClaim)(nil),        // 118: ferry.state.v1.ScheduleClaim
-	(*statepb.Moment)(nil),               // 119: ferry.state.v1.Moment
-	(*NodeReport)(nil),                   // 120: ferry.forward.v1.NodeReport
-	(*apipb.HistoryResponse)(nil),        // 121: ferry.v1.HistoryResponse
-	(*apipb.NoticeOutcome)(nil),          // 122: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 123: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 124: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 125: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 126: ferry.forward.v1.ConnectedConsumers
-	(*Sightings)(nil),                    // 127: ferry.forward.v1.Sightings
-	(*ConnectedProducers)(nil),           // 128: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 129: ferry.forward.v1.ClientReport
+	(*apipb.ResetRequest)(nil),           // 26: ferry.v1.ResetRequest
+	(*statepb.ChangeUser)(nil),           // 27: ferry.state.v1.ChangeUser
+	(*apipb.DeadLetterRequest)(nil),      // 28: ferry.v1.DeadLetterRequest
+	(*apipb.DeadLetterSelection)(nil),    // 29: ferry.v1.DeadLetterSelection
+	(*apipb.DeadLetterSweep)(nil),        // 30: ferry.v1.DeadLetterSweep
+	(*apipb.DeadLetterSearch)(nil),       // 31: ferry.v1.DeadLetterSearch
+	(*apipb.SyncLiteRequest)(nil),        // 32: ferry.v1.SyncLiteRequest
+	(*apipb.LiteTopicName)(nil),          // 33: ferry.v1.LiteTopicName
+	(*apipb.EndTransactionRequest)(nil),  // 34: ferry.v1.EndTransactionRequest
+	(*apipb.CancelRequest)(nil),          // 35: ferry.v1.CancelRequest
+	(*apipb.RescheduleRequest)(nil),      // 36: ferry.v1.RescheduleRequest
+	(*apipb.ScheduleRequest)(nil),        // 37: ferry.v1.ScheduleRequest
+	(*apipb.ScheduleName)(nil),           // 38: ferry.v1.ScheduleName
+	(*apipb.TriggerRequest)(nil),         // 39: ferry.v1.TriggerRequest
+	(*apipb.SchedulesRequest)(nil),       // 40: ferry.v1.SchedulesRequest
+	(*apipb.Member)(nil),                 // 41: ferry.v1.Member
+	(*apipb.Name)(nil),                   // 42: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 43: ferry.v1.Empty
+	(*Departure)(nil),                    // 44: ferry.forward.v1.Departure
+	(*apipb.ImportRequest)(nil),          // 45: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 46: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 47: ferry.v1.Page
+	(*apipb.RankRequest)(nil),            // 48: ferry.v1.RankRequest
+	(*apipb.OverviewRequest)(nil),        // 49: ferry.v1.OverviewRequest
+	(*FiguresRequest)(nil),               // 50: ferry.forward.v1.FiguresRequest
+	(*Holders)(nil),                      // 51: ferry.forward.v1.Holders
+	(*RowsRequest)(nil),                  // 52: ferry.forward.v1.RowsRequest
+	(*apipb.TimersRequest)(nil),          // 53: ferry.v1.TimersRequest
+	(*apipb.CountTimersRequest)(nil),     // 54: ferry.v1.CountTimersRequest
+	(*apipb.BrowseRequest)(nil),          // 55: ferry.v1.BrowseRequest
+	(*apipb.TransactionsRequest)(nil),    // 56: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 57: ferry.v1.LiteTopicsRequest
+	(*HeldRequest)(nil),                  // 58: ferry.forward.v1.HeldRequest
+	(*apipb.DeadLettersRequest)(nil),     // 59: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 60: ferry.v1.FindRequest
+	(*Use)(nil),                          // 61: ferry.forward.v1.Use
+	(*ClaimedSchedule)(nil),              // 62: ferry.forward.v1.ClaimedSchedule
+	(*LeaderHint)(nil),                   // 63: ferry.forward.v1.LeaderHint
+	(*apipb.HistoryRequest)(nil),         // 64: ferry.v1.HistoryRequest
+	(*ShardHistoryRequest)(nil),          // 65: ferry.forward.v1.ShardHistoryRequest
+	(*apipb.Notice)(nil),                 // 66: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 67: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 68: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 69: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 70: ferry.forward.v1.Reposition
+	(*ExpectedRetries)(nil),              // 71: ferry.forward.v1.ExpectedRetries
+	(*SightingsRequest)(nil),             // 72: ferry.forward.v1.SightingsRequest
+	(*ProducerGroupQuery)(nil),           // 73: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 74: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 75: ferry.v1.SendResponse
+	(*UnansweredClaim)(nil),              // 76: ferry.forward.v1.UnansweredClaim
+	(*apipb.ReceiveResponse)(nil),        // 77: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 78: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 79: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 80: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 81: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 82: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 83: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 84: ferry.state.v1.Result
+	(*Repositions)(nil),                  // 85: ferry.forward.v1.Repositions
+	(*apipb.DryRunResponse)(nil),         // 86: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 87: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 88: ferry.v1.DeadLetterMatches
+	(*SweepPlan)(nil),                    // 89: ferry.forward.v1.SweepPlan
+	(*apipb.Transaction)(nil),            // 90: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 91: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 92: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 93: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 94: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 95: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 96: ferry.v1.VerifyResponse
+	(*DepartureVerdict)(nil),             // 97: ferry.forward.v1.DepartureVerdict
+	(*apipb.Settings)(nil),               // 98: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 99: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 100: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 101: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 102: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 103: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 104: ferry.v1.GroupList
+	(*apipb.OverviewResponse)(nil),       // 105: ferry.v1.OverviewResponse
+	(*Figures)(nil),                      // 106: ferry.forward.v1.Figures
+	(*Rows)(nil),                         // 107: ferry.forward.v1.Rows
+	(*apipb.UserList)(nil),               // 108: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 109: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 110: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 111: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 112: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 113: ferry.v1.LiteTopicList
+	(*HeldCounts)(nil),                   // 114: ferry.forward.v1.HeldCounts
+	(*apipb.DeadLetterList)(nil),         // 115: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 116: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 117: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 118: ferry.v1.GroupConfig
+	(*Location)(nil),                     // 119: ferry.forward.v1.Location
+	(*Followed)(nil),                     // 120: ferry.forward.v1.Followed
+	(*statepb.Adopt)(nil),                // 121: ferry.state.v1.Adopt
+	(*statepb.ScheduleClaim)(nil),        // 122: ferry.state.v1.ScheduleClaim
+	(*statepb.Moment)(nil),               // 123: ferry.state.v1.Moment
+	(*NodeReport)(nil),                   // 124: ferry.forward.v1.NodeReport
+	(*apipb.HistoryResponse)(nil),        // 125: ferry.v1.HistoryResponse
+	(*apipb.NoticeOutcome)(nil),          // 126: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 127: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 128: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 129: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 130: ferry.forward.v1.ConnectedConsumers
+	(*Sightings)(nil),                    // 131: ferry.forward.v1.Sightings
+	(*ConnectedProducers)(nil),           // 132: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 133: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -686,206 +696,212 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	2,   // 6: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
 	9,   // 7: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest
 	10,  // 8: ferry.forward.v1.Leader.NoteUnanswered:input_type -> ferry.forward.v1.UnansweredSends
-	11,  // 9: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
-	11,  // 10: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
-	12,  // 11: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
-	13,  // 12: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	12,  // 13: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
-	12,  // 14: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
-	14,  // 15: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
-	15,  // 16: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	16,  // 17: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
-	17,  // 18: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
-	18,  // 19: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
-	19,  // 20: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
-	20,  // 21: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
-	21,  // 22: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
-	22,  // 23: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
-	23,  // 24: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
-	24,  // 25: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
-	25,  // 26: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
-	6,   // 27: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	6,   // 28: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	3,   // 29: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
-	26,  // 30: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	26,  // 31: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	27,  // 32: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	28,  // 33: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	28,  // 34: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	29,  // 35: ferry.forward.v1.Leader.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
-	30,  // 36: ferry.forward.v1.Leader.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	29,  // 37: ferry.forward.v1.Leader.PlanSweep:input_type -> ferry.v1.DeadLetterSweep
-	28,  // 38: ferry.forward.v1.Leader.ListRedriven:input_type -> ferry.v1.DeadLetterSelection
-	31,  // 39: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	32,  // 40: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	33,  // 41: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	34,  // 42: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	35,  // 43: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	36,  // 44: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	36,  // 45: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	37,  // 46: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	38,  // 47: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	37,  // 48: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	39,  // 49: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	40,  // 50: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	41,  // 51: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	40,  // 52: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	42,  // 53: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	42,  // 54: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
-	43,  // 55: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
-	42,  // 56: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
-	42,  // 57: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	44,  // 58: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	45,  // 59: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	41,  // 60: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	41,  // 61: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	46,  // 62: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	46,  // 63: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	47,  // 64: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
-	47,  // 65: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
-	48,  // 66: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
-	49,  // 67: ferry.forward.v1.Leader.ReadFigures:input_type -> ferry.forward.v1.FiguresRequest
-	50,  // 68: ferry.forward.v1.Leader.CountHolders:input_type -> ferry.forward.v1.Holders
-	51,  // 69: ferry.forward.v1.Leader.ReadRows:input_type -> ferry.forward.v1.RowsRequest
-	46,  // 70: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	52,  // 71: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	53,  // 72: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	54,  // 73: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	55,  // 74: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	56,  // 75: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	55,  // 76: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
-	56,  // 77: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	57,  // 78: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
-	58,  // 79: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	59,  // 80: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	42,  // 81: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	42,  // 82: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	41,  // 83: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	41,  // 84: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	60,  // 85: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
-	42,  // 86: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
-	42,  // 87: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
-	41,  // 88: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
-	61,  // 89: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
-	42,  // 90: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	42,  // 91: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	62,  // 92: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
-	42,  // 93: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.v1.Empty
-	63,  // 94: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
-	64,  // 95: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
-	65,  // 96: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	66,  // 97: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	67,  // 98: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	41,  // 99: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	42,  // 100: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	41,  // 101: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	68,  // 102: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	69,  // 103: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	70,  // 104: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
-	71,  // 105: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	72,  // 106: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	73,  // 107: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	42,  // 108: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	74,  // 109: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	42,  // 110: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	75,  // 111: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	42,  // 112: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	42,  // 113: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	42,  // 114: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	42,  // 115: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	42,  // 116: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	76,  // 117: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	42,  // 118: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	42,  // 119: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	77,  // 120: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	78,  // 121: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	79,  // 122: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	42,  // 123: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	42,  // 124: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	80,  // 125: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	81,  // 126: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	81,  // 127: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	81,  // 128: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	82,  // 129: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	81,  // 130: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	81,  // 131: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	42,  // 132: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	83,  // 133: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	83,  // 134: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	83,  // 135: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	84,  // 136: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	85,  // 137: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
-	68,  // 138: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
-	42,  // 139: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	42,  // 140: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	86,  // 141: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	87,  // 142: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	88,  // 143: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	89,  // 144: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	89,  // 145: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	42,  // 146: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	90,  // 147: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	89,  // 148: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	91,  // 149: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	42,  // 150: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	42,  // 151: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	41,  // 152: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	92,  // 153: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	42,  // 154: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
-	93,  // 155: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
-	1,   // 156: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	94,  // 157: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	95,  // 158: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	96,  // 159: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	97,  // 160: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	98,  // 161: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	99,  // 162: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	100, // 163: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	99,  // 164: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
-	100, // 165: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
-	101, // 166: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
-	102, // 167: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
-	50,  // 168: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
-	103, // 169: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
-	104, // 170: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	105, // 171: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	106, // 172: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	107, // 173: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	108, // 174: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	109, // 175: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	108, // 176: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
-	109, // 177: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
-	110, // 178: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
-	111, // 179: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	112, // 180: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	81,  // 181: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	42,  // 182: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	113, // 183: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	114, // 184: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	115, // 185: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
-	116, // 186: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
-	117, // 187: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
-	118, // 188: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
-	89,  // 189: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
-	81,  // 190: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	119, // 191: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	62,  // 192: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
-	120, // 193: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
-	121, // 194: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
-	121, // 195: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
-	122, // 196: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	123, // 197: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	122, // 198: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	124, // 199: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	125, // 200: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	126, // 201: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	42,  // 202: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	68,  // 203: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	127, // 204: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
-	128, // 205: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	129, // 206: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	107, // [107:207] is the sub-list for method output_type
-	7,   // [7:107] is the sub-list for method input_type
+	10,  // 9: ferry.forward.v1.Leader.ClaimUnanswered:input_type -> ferry.forward.v1.UnansweredSends
+	11,  // 10: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
+	11,  // 11: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
+	12,  // 12: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
+	13,  // 13: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	12,  // 14: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
+	12,  // 15: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
+	14,  // 16: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
+	15,  // 17: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	16,  // 18: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
+	17,  // 19: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
+	18,  // 20: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
+	19,  // 21: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
+	20,  // 22: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
+	21,  // 23: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
+	22,  // 24: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
+	23,  // 25: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
+	24,  // 26: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
+	25,  // 27: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
+	26,  // 28: ferry.forward.v1.Leader.PlanReposition:input_type -> ferry.v1.ResetRequest
+	6,   // 29: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	6,   // 30: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	3,   // 31: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
+	27,  // 32: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	27,  // 33: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	28,  // 34: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	29,  // 35: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	29,  // 36: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	30,  // 37: ferry.forward.v1.Leader.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	31,  // 38: ferry.forward.v1.Leader.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	30,  // 39: ferry.forward.v1.Leader.PlanSweep:input_type -> ferry.v1.DeadLetterSweep
+	29,  // 40: ferry.forward.v1.Leader.ListRedriven:input_type -> ferry.v1.DeadLetterSelection
+	32,  // 41: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	33,  // 42: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	34,  // 43: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	35,  // 44: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	36,  // 45: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	37,  // 46: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	37,  // 47: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	38,  // 48: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	39,  // 49: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	38,  // 50: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	40,  // 51: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	41,  // 52: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	42,  // 53: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	41,  // 54: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	43,  // 55: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	43,  // 56: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
+	44,  // 57: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
+	43,  // 58: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
+	43,  // 59: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	45,  // 60: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	46,  // 61: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	42,  // 62: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	42,  // 63: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	47,  // 64: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	47,  // 65: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	48,  // 66: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
+	48,  // 67: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
+	49,  // 68: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
+	50,  // 69: ferry.forward.v1.Leader.ReadFigures:input_type -> ferry.forward.v1.FiguresRequest
+	51,  // 70: ferry.forward.v1.Leader.CountHolders:input_type -> ferry.forward.v1.Holders
+	52,  // 71: ferry.forward.v1.Leader.ReadRows:input_type -> ferry.forward.v1.RowsRequest
+	47,  // 72: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	53,  // 73: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	54,  // 74: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	55,  // 75: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	56,  // 76: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	57,  // 77: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	56,  // 78: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
+	57,  // 79: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	58,  // 80: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
+	59,  // 81: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	60,  // 82: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	43,  // 83: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	43,  // 84: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	42,  // 85: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	42,  // 86: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	61,  // 87: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
+	43,  // 88: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
+	43,  // 89: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
+	42,  // 90: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
+	62,  // 91: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
+	43,  // 92: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	43,  // 93: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	63,  // 94: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
+	43,  // 95: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.v1.Empty
+	64,  // 96: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
+	65,  // 97: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
+	66,  // 98: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	67,  // 99: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	68,  // 100: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	42,  // 101: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	43,  // 102: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	42,  // 103: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	69,  // 104: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	70,  // 105: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	71,  // 106: ferry.forward.v1.Node.ExpectRetries:input_type -> ferry.forward.v1.ExpectedRetries
+	72,  // 107: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
+	73,  // 108: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	74,  // 109: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	75,  // 110: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	43,  // 111: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	76,  // 112: ferry.forward.v1.Leader.ClaimUnanswered:output_type -> ferry.forward.v1.UnansweredClaim
+	77,  // 113: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	43,  // 114: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	78,  // 115: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	43,  // 116: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	43,  // 117: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	43,  // 118: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	43,  // 119: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	43,  // 120: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	79,  // 121: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	43,  // 122: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	43,  // 123: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	80,  // 124: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	81,  // 125: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	82,  // 126: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	43,  // 127: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	43,  // 128: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	83,  // 129: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	84,  // 130: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	85,  // 131: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
+	84,  // 132: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	84,  // 133: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	86,  // 134: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	84,  // 135: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	84,  // 136: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	43,  // 137: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	87,  // 138: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	87,  // 139: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	87,  // 140: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	88,  // 141: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	89,  // 142: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
+	69,  // 143: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
+	43,  // 144: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	43,  // 145: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	90,  // 146: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	91,  // 147: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	92,  // 148: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	93,  // 149: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	93,  // 150: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	43,  // 151: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	94,  // 152: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	93,  // 153: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	95,  // 154: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	43,  // 155: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	43,  // 156: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	42,  // 157: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	96,  // 158: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	43,  // 159: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
+	97,  // 160: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
+	1,   // 161: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	98,  // 162: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	99,  // 163: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	100, // 164: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	101, // 165: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	102, // 166: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	103, // 167: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	104, // 168: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	103, // 169: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
+	104, // 170: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
+	105, // 171: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
+	106, // 172: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
+	51,  // 173: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
+	107, // 174: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
+	108, // 175: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	109, // 176: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	110, // 177: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	111, // 178: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	112, // 179: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	113, // 180: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	112, // 181: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
+	113, // 182: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
+	114, // 183: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
+	115, // 184: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	116, // 185: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	84,  // 186: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	43,  // 187: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	117, // 188: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	118, // 189: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	119, // 190: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
+	120, // 191: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
+	121, // 192: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
+	122, // 193: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
+	93,  // 194: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
+	84,  // 195: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	123, // 196: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	63,  // 197: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
+	124, // 198: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
+	125, // 199: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
+	125, // 200: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
+	126, // 201: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	127, // 202: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	126, // 203: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	128, // 204: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	129, // 205: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	130, // 206: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	43,  // 207: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	69,  // 208: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	43,  // 209: ferry.forward.v1.Node.ExpectRetries:output_type -> ferry.v1.Empty
+	131, // 210: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
+	132, // 211: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	133, // 212: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	110, // [110:213] is the sub-list for method output_type
+	7,   // [7:110] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name
 	5,   // [5:6] is the sub-list for extension extendee
 	0,   // [0:5] is the sub-list for field type_name

@@ -32,6 +32,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	Leader_Send_FullMethodName                  = "/ferry.forward.v1.Leader/Send"
 	Leader_NoteUnanswered_FullMethodName        = "/ferry.forward.v1.Leader/NoteUnanswered"
+	Leader_ClaimUnanswered_FullMethodName       = "/ferry.forward.v1.Leader/ClaimUnanswered"
 	Leader_Receive_FullMethodName               = "/ferry.forward.v1.Leader/Receive"
 	Leader_Tie_FullMethodName                   = "/ferry.forward.v1.Leader/Tie"
 	Leader_Ack_FullMethodName                   = "/ferry.forward.v1.Leader/Ack"
@@ -50,6 +51,7 @@ const (
 	Leader_LeaveRoster_FullMethodName           = "/ferry.forward.v1.Leader/LeaveRoster"
 	Leader_ListPeers_FullMethodName             = "/ferry.forward.v1.Leader/ListPeers"
 	Leader_LockQueues_FullMethodName            = "/ferry.forward.v1.Leader/LockQueues"
+	Leader_PlanReposition_FullMethodName        = "/ferry.forward.v1.Leader/PlanReposition"
 	Leader_Change_FullMethodName                = "/ferry.forward.v1.Leader/Change"
 	Leader_ChangeLevel3_FullMethodName          = "/ferry.forward.v1.Leader/ChangeLevel3"
 	Leader_DryRun_FullMethodName                = "/ferry.forward.v1.Leader/DryRun"
@@ -127,6 +129,8 @@ type LeaderClient interface {
 	Send(ctx context.Context, in *apipb.SendRequest, opts ...grpc.CallOption) (*apipb.SendResponse, error)
 	// Lets the next identical send stand for each of these. It is never retried.
 	NoteUnanswered(ctx context.Context, in *UnansweredSends, opts ...grpc.CallOption) (*apipb.Empty, error)
+	// Lets each of these sends stand for an unanswered one, if the leader knows of one.
+	ClaimUnanswered(ctx context.Context, in *UnansweredSends, opts ...grpc.CallOption) (*UnansweredClaim, error)
 	Receive(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*apipb.ReceiveResponse, error)
 	// Subscribes a group to a topic with a filter, as a first poll would, and leases nothing.
 	Tie(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
@@ -150,6 +154,8 @@ type LeaderClient interface {
 	LeaveRoster(ctx context.Context, in *statepb.LeaveRoster_Member, opts ...grpc.CallOption) (*apipb.Empty, error)
 	ListPeers(ctx context.Context, in *PeersRequest, opts ...grpc.CallOption) (*Peers, error)
 	LockQueues(ctx context.Context, in *statepb.LockQueues, opts ...grpc.CallOption) (*statepb.Result, error)
+	// Says where a reset has put a group's push consumers in this shard's queues.
+	PlanReposition(ctx context.Context, in *apipb.ResetRequest, opts ...grpc.CallOption) (*Repositions, error)
 	// Applies an administrator's command once.
 	Change(ctx context.Context, in *statepb.Command, opts ...grpc.CallOption) (*statepb.Result, error)
 	// Change, for a command of feature level 3. An older leader refuses this name,
@@ -265,6 +271,16 @@ func (c *leaderClient) NoteUnanswered(ctx context.Context, in *UnansweredSends, 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.Empty)
 	err := c.cc.Invoke(ctx, Leader_NoteUnanswered_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ClaimUnanswered(ctx context.Context, in *UnansweredSends, opts ...grpc.CallOption) (*UnansweredClaim, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnansweredClaim)
+	err := c.cc.Invoke(ctx, Leader_ClaimUnanswered_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -445,6 +461,16 @@ func (c *leaderClient) LockQueues(ctx context.Context, in *statepb.LockQueues, o
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(statepb.Result)
 	err := c.cc.Invoke(ctx, Leader_LockQueues_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) PlanReposition(ctx context.Context, in *apipb.ResetRequest, opts ...grpc.CallOption) (*Repositions, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Repositions)
+	err := c.cc.Invoke(ctx, Leader_PlanReposition_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -1111,6 +1137,8 @@ type LeaderServer interface {
 	Send(context.Context, *apipb.SendRequest) (*apipb.SendResponse, error)
 	// Lets the next identical send stand for each of these. It is never retried.
 	NoteUnanswered(context.Context, *UnansweredSends) (*apipb.Empty, error)
+	// Lets each of these sends stand for an unanswered one, if the leader knows of one.
+	ClaimUnanswered(context.Context, *UnansweredSends) (*UnansweredClaim, error)
 	Receive(context.Context, *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error)
 	// Subscribes a group to a topic with a filter, as a first poll would, and leases nothing.
 	Tie(context.Context, *apipb.ReceiveRequest) (*apipb.Empty, error)
@@ -1134,6 +1162,8 @@ type LeaderServer interface {
 	LeaveRoster(context.Context, *statepb.LeaveRoster_Member) (*apipb.Empty, error)
 	ListPeers(context.Context, *PeersRequest) (*Peers, error)
 	LockQueues(context.Context, *statepb.LockQueues) (*statepb.Result, error)
+	// Says where a reset has put a group's push consumers in this shard's queues.
+	PlanReposition(context.Context, *apipb.ResetRequest) (*Repositions, error)
 	// Applies an administrator's command once.
 	Change(context.Context, *statepb.Command) (*statepb.Result, error)
 	// Change, for a command of feature level 3. An older leader refuses this name,
@@ -1240,6 +1270,9 @@ func (UnimplementedLeaderServer) Send(context.Context, *apipb.SendRequest) (*api
 func (UnimplementedLeaderServer) NoteUnanswered(context.Context, *UnansweredSends) (*apipb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method NoteUnanswered not implemented")
 }
+func (UnimplementedLeaderServer) ClaimUnanswered(context.Context, *UnansweredSends) (*UnansweredClaim, error) {
+	return nil, status.Error(codes.Unimplemented, "method ClaimUnanswered not implemented")
+}
 func (UnimplementedLeaderServer) Receive(context.Context, *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Receive not implemented")
 }
@@ -1293,6 +1326,9 @@ func (UnimplementedLeaderServer) ListPeers(context.Context, *PeersRequest) (*Pee
 }
 func (UnimplementedLeaderServer) LockQueues(context.Context, *statepb.LockQueues) (*statepb.Result, error) {
 	return nil, status.Error(codes.Unimplemented, "method LockQueues not implemented")
+}
+func (UnimplementedLeaderServer) PlanReposition(context.Context, *apipb.ResetRequest) (*Repositions, error) {
+	return nil, status.Error(codes.Unimplemented, "method PlanReposition not implemented")
 }
 func (UnimplementedLeaderServer) Change(context.Context, *statepb.Command) (*statepb.Result, error) {
 	return nil, status.Error(codes.Unimplemented, "method Change not implemented")
@@ -1541,6 +1577,24 @@ func _Leader_NoteUnanswered_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).NoteUnanswered(ctx, req.(*UnansweredSends))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ClaimUnanswered_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnansweredSends)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ClaimUnanswered(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ClaimUnanswered_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ClaimUnanswered(ctx, req.(*UnansweredSends))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1865,6 +1919,24 @@ func _Leader_LockQueues_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).LockQueues(ctx, req.(*statepb.LockQueues))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_PlanReposition_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ResetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).PlanReposition(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_PlanReposition_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).PlanReposition(ctx, req.(*apipb.ResetRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -3055,6 +3127,10 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_NoteUnanswered_Handler,
 		},
 		{
+			MethodName: "ClaimUnanswered",
+			Handler:    _Leader_ClaimUnanswered_Handler,
+		},
+		{
 			MethodName: "Receive",
 			Handler:    _Leader_Receive_Handler,
 		},
@@ -3125,6 +3201,10 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "LockQueues",
 			Handler:    _Leader_LockQueues_Handler,
+		},
+		{
+			MethodName: "PlanReposition",
+			Handler:    _Leader_PlanReposition_Handler,
 		},
 		{
 			MethodName: "Change",
@@ -3404,6 +3484,7 @@ const (
 	Node_ListConsumers_FullMethodName    = "/ferry.forward.v1.Node/ListConsumers"
 	Node_Rebalance_FullMethodName        = "/ferry.forward.v1.Node/Rebalance"
 	Node_MoveConsumers_FullMethodName    = "/ferry.forward.v1.Node/MoveConsumers"
+	Node_ExpectRetries_FullMethodName    = "/ferry.forward.v1.Node/ExpectRetries"
 	Node_ListSightings_FullMethodName    = "/ferry.forward.v1.Node/ListSightings"
 	Node_ListProducers_FullMethodName    = "/ferry.forward.v1.Node/ListProducers"
 	Node_AskConsumer_FullMethodName      = "/ferry.forward.v1.Node/AskConsumer"
@@ -3436,6 +3517,8 @@ type NodeClient interface {
 	Rebalance(ctx context.Context, in *Names, opts ...grpc.CallOption) (*apipb.Empty, error)
 	// Returns the ids of the clients that were told.
 	MoveConsumers(ctx context.Context, in *Reposition, opts ...grpc.CallOption) (*Names, error)
+	// Says which shard has the unanswered sends that a client may repeat through this node. Any node may say this.
+	ExpectRetries(ctx context.Context, in *ExpectedRetries, opts ...grpc.CallOption) (*apipb.Empty, error)
 	// Returns a page of the clients that have called this node. Any node may ask this.
 	ListSightings(ctx context.Context, in *SightingsRequest, opts ...grpc.CallOption) (*Sightings, error)
 	// These two are for RocketMQ's tools, and any node may call them.
@@ -3571,6 +3654,16 @@ func (c *nodeClient) MoveConsumers(ctx context.Context, in *Reposition, opts ...
 	return out, nil
 }
 
+func (c *nodeClient) ExpectRetries(ctx context.Context, in *ExpectedRetries, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Node_ExpectRetries_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *nodeClient) ListSightings(ctx context.Context, in *SightingsRequest, opts ...grpc.CallOption) (*Sightings, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Sightings)
@@ -3628,6 +3721,8 @@ type NodeServer interface {
 	Rebalance(context.Context, *Names) (*apipb.Empty, error)
 	// Returns the ids of the clients that were told.
 	MoveConsumers(context.Context, *Reposition) (*Names, error)
+	// Says which shard has the unanswered sends that a client may repeat through this node. Any node may say this.
+	ExpectRetries(context.Context, *ExpectedRetries) (*apipb.Empty, error)
 	// Returns a page of the clients that have called this node. Any node may ask this.
 	ListSightings(context.Context, *SightingsRequest) (*Sightings, error)
 	// These two are for RocketMQ's tools, and any node may call them.
@@ -3677,6 +3772,9 @@ func (UnimplementedNodeServer) Rebalance(context.Context, *Names) (*apipb.Empty,
 }
 func (UnimplementedNodeServer) MoveConsumers(context.Context, *Reposition) (*Names, error) {
 	return nil, status.Error(codes.Unimplemented, "method MoveConsumers not implemented")
+}
+func (UnimplementedNodeServer) ExpectRetries(context.Context, *ExpectedRetries) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExpectRetries not implemented")
 }
 func (UnimplementedNodeServer) ListSightings(context.Context, *SightingsRequest) (*Sightings, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSightings not implemented")
@@ -3923,6 +4021,24 @@ func _Node_MoveConsumers_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_ExpectRetries_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExpectedRetries)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ExpectRetries(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ExpectRetries_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ExpectRetries(ctx, req.(*ExpectedRetries))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Node_ListSightings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SightingsRequest)
 	if err := dec(in); err != nil {
@@ -4031,6 +4147,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "MoveConsumers",
 			Handler:    _Node_MoveConsumers_Handler,
+		},
+		{
+			MethodName: "ExpectRetries",
+			Handler:    _Node_ExpectRetries_Handler,
 		},
 		{
 			MethodName: "ListSightings",

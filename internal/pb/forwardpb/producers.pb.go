@@ -137,6 +137,104 @@ func (x *UnansweredSend) GetSendId() uint64 {
 	return 0
 }
 
+type UnansweredClaim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Some of the sends now stand for earlier ones.
+	Granted       bool `protobuf:"varint,1,opt,name=granted,proto3" json:"granted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnansweredClaim) Reset() {
+	*x = UnansweredClaim{}
+	mi := &file_ferry_forward_v1_producers_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnansweredClaim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnansweredClaim) ProtoMessage() {}
+
+func (x *UnansweredClaim) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_producers_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnansweredClaim.ProtoReflect.Descriptor instead.
+func (*UnansweredClaim) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_producers_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *UnansweredClaim) GetGranted() bool {
+	if x != nil {
+		return x.Granted
+	}
+	return false
+}
+
+type ExpectedRetries struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint32                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	// Each is a hash of a topic and a message id.
+	Keys          []uint64 `protobuf:"fixed64,2,rep,packed,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExpectedRetries) Reset() {
+	*x = ExpectedRetries{}
+	mi := &file_ferry_forward_v1_producers_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExpectedRetries) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExpectedRetries) ProtoMessage() {}
+
+func (x *ExpectedRetries) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_producers_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExpectedRetries.ProtoReflect.Descriptor instead.
+func (*ExpectedRetries) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_producers_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ExpectedRetries) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *ExpectedRetries) GetKeys() []uint64 {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
 // The answer to a classic client's request, on its way to that client.
 type Reply struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -153,7 +251,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_ferry_forward_v1_producers_proto_msgTypes[2]
+	mi := &file_ferry_forward_v1_producers_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -165,7 +263,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_producers_proto_msgTypes[2]
+	mi := &file_ferry_forward_v1_producers_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -178,7 +276,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_producers_proto_rawDescGZIP(), []int{2}
+	return file_ferry_forward_v1_producers_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Reply) GetClientId() string {
@@ -228,7 +326,12 @@ const file_ferry_forward_v1_producers_proto_rawDesc = "" +
 	"\n" +
 	"message_id\x18\x02 \x01(\tR\tmessageId\x12\x18\n" +
 	"\acontent\x18\x03 \x01(\x06R\acontent\x12\x17\n" +
-	"\asend_id\x18\x04 \x01(\x06R\x06sendId\"\xda\x01\n" +
+	"\asend_id\x18\x04 \x01(\x06R\x06sendId\"+\n" +
+	"\x0fUnansweredClaim\x12\x18\n" +
+	"\agranted\x18\x01 \x01(\bR\agranted\";\n" +
+	"\x0fExpectedRetries\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x12\n" +
+	"\x04keys\x18\x02 \x03(\x06R\x04keys\"\xda\x01\n" +
 	"\x05Reply\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -251,16 +354,18 @@ func file_ferry_forward_v1_producers_proto_rawDescGZIP() []byte {
 	return file_ferry_forward_v1_producers_proto_rawDescData
 }
 
-var file_ferry_forward_v1_producers_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_ferry_forward_v1_producers_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ferry_forward_v1_producers_proto_goTypes = []any{
 	(*UnansweredSends)(nil), // 0: ferry.forward.v1.UnansweredSends
 	(*UnansweredSend)(nil),  // 1: ferry.forward.v1.UnansweredSend
-	(*Reply)(nil),           // 2: ferry.forward.v1.Reply
-	nil,                     // 3: ferry.forward.v1.Reply.FieldsEntry
+	(*UnansweredClaim)(nil), // 2: ferry.forward.v1.UnansweredClaim
+	(*ExpectedRetries)(nil), // 3: ferry.forward.v1.ExpectedRetries
+	(*Reply)(nil),           // 4: ferry.forward.v1.Reply
+	nil,                     // 5: ferry.forward.v1.Reply.FieldsEntry
 }
 var file_ferry_forward_v1_producers_proto_depIdxs = []int32{
 	1, // 0: ferry.forward.v1.UnansweredSends.sends:type_name -> ferry.forward.v1.UnansweredSend
-	3, // 1: ferry.forward.v1.Reply.fields:type_name -> ferry.forward.v1.Reply.FieldsEntry
+	5, // 1: ferry.forward.v1.Reply.fields:type_name -> ferry.forward.v1.Reply.FieldsEntry
 	2, // [2:2] is the sub-list for method output_type
 	2, // [2:2] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
@@ -279,7 +384,7 @@ func file_ferry_forward_v1_producers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_producers_proto_rawDesc), len(file_ferry_forward_v1_producers_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
