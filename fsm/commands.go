@@ -47,6 +47,9 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_Cancel](): {cancelLevel, ordinary, replayCancel, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.timers.cancel(c.GetCancel(), r)
 	}},
+	reflect.TypeFor[*statepb.Command_NoteStrayKeys](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.timers.noteStrayKeys(c.GetNoteStrayKeys())
+	}},
 	reflect.TypeFor[*statepb.Command_Reschedule](): {rescheduleLevel, ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.timers.reschedule(c.GetReschedule(), r)
 	}},

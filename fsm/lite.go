@@ -78,15 +78,10 @@ func (h *liteHandler) bind(topicName, groupName string) (*queue.Cursor, *statepb
 	switch parent := group.Config.GetLiteParent(); parent {
 	case topic.Name:
 	case "":
-		// As a lite group it would pass over the plain messages for good.
-		if queues := h.state.Queues; queues.Cursor(group.Id, topic.Id) != nil && queues.Index(topic.Id).HasHadPlain() {
-			return nil, nil, refusal.GroupReadsPlainMessages(group.Name, topic.Name)
-		}
-		change := &apipb.GroupConfig{LiteParent: &topic.Name}
-		if err := h.state.CheckRosterAllows(group, change); err != nil {
+		if err := h.state.CheckMayBind(group, topic); err != nil {
 			return nil, nil, err
 		}
-		h.catalog.configureGroup(group, change)
+		h.catalog.configureGroup(group, &apipb.GroupConfig{LiteParent: &topic.Name})
 	default:
 		return nil, nil, refusal.GroupHasAnotherParent(group.Name, parent, topic.Name)
 	}

@@ -173,3 +173,12 @@ func (h *timerHandler) pause(command *apipb.PauseRequest, result *statepb.Result
 	}
 	return err
 }
+
+func (h *timerHandler) noteStrayKeys(name *apipb.Name) error {
+	topic, err := h.state.Catalog.Topic(name.Name)
+	if err == nil {
+		topic.StrayKeys = true
+		h.state.Catalog.ConfigureTopic(topic, &apipb.TopicConfig{})
+	}
+	return err
+}

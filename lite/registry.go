@@ -123,6 +123,12 @@ type Admission struct {
 	missing []string
 }
 
+// CountWith counts the subscriptions that a client would have after subscribing to some names.
+func (r *Registry) CountWith(client Client, names []string) int {
+	held, _ := r.readPair(client.key(kv.TableLiteClients))
+	return int(held) + len(r.missing(client, names))
+}
+
 // Admit checks an explicit subscribe against the quotas, and changes nothing.
 func (r *Registry) Admit(client Client, rules Rules, names []string) (Admission, error) {
 	held, _ := r.readPair(client.key(kv.TableLiteClients))

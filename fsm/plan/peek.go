@@ -22,6 +22,8 @@ type Peek struct {
 	// Needed is true if the command does something even with nothing ready: it returns the
 	// leases that its request already has, or records its filter.
 	Needed bool
+	// Repeat is true in the first of those cases.
+	Repeat bool
 	// Busy is true for a push consumer that gets nothing until it has answered.
 	Busy bool
 	// Shared is true if the group has classic consumers too.
@@ -42,9 +44,10 @@ func (p *Planner) Peek(command *statepb.Command, now int64) (Peek, error) {
 			return Peek{}, err
 		}
 		ready, next := cursor.Ready(poll.Filter, clock, limits.Batch)
+		repeat := s.Results.Get(command.RequestId, clock) != nil
 		peek := Peek{
 			Where: state.Change{Topic: cursor.Topic, Group: cursor.Group}, Ready: ready, Busy: poll.Push && cursor.Busy(poll.Holder, clock),
-			Needed: s.Results.Get(command.RequestId, clock) != nil || level3 && cursor.MustRecord(poll.Filter, clock),
+			Needed: repeat || level3 && cursor.MustRecord(poll.Filter, clock), Repeat: repeat,
 			Shared: len(s.Roster.Members(cursor.Group)) > 0,
 		}
 		if cursor.Lite() {
@@ -112,4 +115,19 @@ func (p *Planner) UnchangedSync(request *apipb.SyncLiteRequest, now int64) (evic
 		return unchanged, nil
 	})
 	return evictions, unchanged, err
+}
+
+// CheckLiteSync refuses to bind a group for the reasons that only a shard knows. Otherwise it counts
+// the subscriptions that the request's client would have after adding its lite topics.
+func (p *Planner) CheckLiteSync(request *apipb.SyncLiteRequest) (uint64, error) {
+	return state.Inspect(p.guard, func(s *state.State) (uint64, error) {
+		topic, group, err := s.Catalog.Pair(request.Topic, request.Group)
+		if err == nil && group.Config.GetLiteParent() == "" && !group.Config.GetBroadcast() {
+			err = s.CheckMayBind(group, topic)
+		}
+		if err != nil {
+			return 0, err
+		}
+		return uint64(s.Subscriptions.CountWith(lite.Client{Group: group.Id, ID: request.ClientId}, request.LiteTopics)), nil
+	})
 }

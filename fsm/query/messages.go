@@ -22,7 +22,7 @@ func (r *Reader) ReadHalf(position uint64) (*apipb.Delivery, error) {
 	if stored == nil {
 		return nil, err
 	}
-	return delivery(stored, message, &statepb.Leased{}), nil
+	return delivery(r.state.Shard(), stored, message, &statepb.Leased{}), nil
 }
 
 // ReadTimer describes the delayed message at a position, without its handle. It returns nil
@@ -72,8 +72,8 @@ func (r *Reader) unreadable(position uint64, err error) error {
 	return refusal.MessageDamaged(err)
 }
 
-func delivery(stored *statepb.Record, message *apipb.Message, at *statepb.Leased) *apipb.Delivery {
-	return fillDelivery(&apipb.Delivery{}, stored, message, at)
+func delivery(shard uint32, stored *statepb.Record, message *apipb.Message, at *statepb.Leased) *apipb.Delivery {
+	return fillDelivery(&apipb.Delivery{Shard: shard}, stored, message, at)
 }
 
 func fillDelivery(delivery *apipb.Delivery, stored *statepb.Record, message *apipb.Message, at *statepb.Leased) *apipb.Delivery {

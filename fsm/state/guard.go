@@ -82,6 +82,9 @@ func (g *Guard) ReadOnly() ReadOnly { return ReadOnly{g} }
 // Log returns the commit log. It is lock-free.
 func (r ReadOnly) Log() *commitlog.Log { return r.guard.state.Log() }
 
+// Shard is 0 until the split. It is lock-free.
+func (r ReadOnly) Shard() uint32 { return r.guard.state.Cluster().Sharding.GetShard() }
+
 // Read runs a read that fills no such cache. A storage error fails only that read, since
 // the state is still what it was.
 func Read[T any](r ReadOnly, read func(*View) (T, error)) (none T, _ error) {

@@ -74,6 +74,15 @@ func (v *View) CheckOwner(group *statepb.Group, clientID, user string) error {
 // sameUser lets a client keep what it had before the cluster was secured.
 func sameUser(owner, caller string) bool { return owner == "" || caller == "" || owner == caller }
 
+// CheckMayBind refuses to make a group a lite group of a topic, if its present consumers would lose by it.
+func (v *View) CheckMayBind(group *statepb.Group, topic *statepb.Topic) error {
+	// As a lite group it would pass over the plain messages for good.
+	if v.Queues.Cursor(group.Id, topic.Id) != nil && v.Queues.Index(topic.Id).HasHadPlain() {
+		return refusal.GroupReadsPlainMessages(group.Name, topic.Name)
+	}
+	return v.CheckRosterAllows(group, &apipb.GroupConfig{LiteParent: &topic.Name})
+}
+
 // CheckRosterAllows refuses a change to a group's config that its classic members could not follow.
 func (v *View) CheckRosterAllows(group *statepb.Group, change *apipb.GroupConfig) error {
 	for _, member := range v.Roster.Members(group.Id) {

@@ -34,18 +34,36 @@ func (b *Broker) Arrive(ctx context.Context, clientID string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	moment, err := momentCall.onMeta(ctx, b.router, &apipb.Empty{})
-	if err != nil {
-		moment, err = b.router.catalog().Plan().MomentByTime(b.router.root().Now())
-	}
-	if err == nil {
-		b.arrivals.add(clientID, moment)
+	found, _ := rerouted(ctx, b.router, func() (moments, error) { return momentsNow(ctx, b.router) })
+	if len(found) > 0 {
+		b.arrivals.add(clientID, found)
 	}
 }
 
+// moments is by shard. Each has its own log and lease clock, so a moment means nothing in another.
+type moments map[uint32]*statepb.Moment
+
+// momentsNow leaves out a shard whose leader does not answer, unless this node has a replica of it.
+func momentsNow(ctx context.Context, r *router) (moments, error) {
+	shards, found := r.everyShard(), make(moments)
+	answers, errs := onResponsive(ctx, shards, shortTimeout, func(ctx context.Context, _ int, shard *dispatcher) (*statepb.Moment, error) {
+		return momentCall.call(ctx, shard, &apipb.Empty{})
+	})
+	for i, shard := range shards {
+		moment, err := answers[i], errs[i]
+		if hosted := shard.hosted.Load(); err != nil && hosted != nil {
+			moment, err = hosted.FSM().Plan().MomentByTime(hosted.Now())
+		}
+		if err == nil {
+			found[shard.id] = moment
+		}
+	}
+	return found, errs[0]
+}
+
 type arrival struct {
-	at     time.Time
-	moment *statepb.Moment
+	at      time.Time
+	moments moments
 }
 
 // arrivals has the clients that recently asked this node for a route, by the hash of their ids.
@@ -71,21 +89,21 @@ func (a *arrivals) isNew(clientID string) bool {
 	return !known && len(a.recent) < maxArrivals
 }
 
-func (a *arrivals) add(clientID string, moment *statepb.Moment) {
+func (a *arrivals) add(clientID string, found moments) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if key := filter.Hash(clientID); a.recent[key].moment == nil {
-		a.recent[key] = arrival{time.Now(), moment}
+	if key := filter.Hash(clientID); a.recent[key].moments == nil {
+		a.recent[key] = arrival{time.Now(), found}
 	}
 }
 
 // since returns nil unless the client's first query was within arrivalTTL.
-func (a *arrivals) since(clientID string) *statepb.Moment {
+func (a *arrivals) since(clientID string) moments {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, generation := range []map[uint64]arrival{a.older, a.recent} {
 		if first, known := generation[filter.Hash(clientID)]; known && time.Since(first.at) < arrivalTTL {
-			return first.moment
+			return first.moments
 		}
 	}
 	return nil

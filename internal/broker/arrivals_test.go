@@ -5,8 +5,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
 func TestOnlyAClientsFirstRouteQueryCountsAndNotForLong(t *testing.T) {
@@ -14,15 +12,15 @@ func TestOnlyAClientsFirstRouteQueryCountsAndNotForLong(t *testing.T) {
 		var table arrivals
 		for began := time.Now(); time.Since(began) < 3*arrivalTTL; time.Sleep(30 * time.Second) {
 			if table.isNew("me") {
-				table.add("me", &statepb.Moment{Clock: time.Since(began).Milliseconds()})
+				table.add("me", moments{0: {Clock: time.Since(began).Milliseconds()}})
 			}
-			if since := table.since("me"); since.GetClock() != 0 || (since != nil) != (time.Since(began) < arrivalTTL) {
+			if since := table.since("me")[0]; since.GetClock() != 0 || (since != nil) != (time.Since(began) < arrivalTTL) {
 				t.Fatalf("after %v the client arrived at %v", time.Since(began), since)
 			}
 		}
 		for i := range 2 * maxArrivals {
 			if id := strconv.Itoa(i); table.isNew(id) {
-				table.add(id, &statepb.Moment{})
+				table.add(id, moments{0: {}})
 			}
 		}
 		if len(table.recent) > maxArrivals {

@@ -24,6 +24,8 @@ type dispatcher struct {
 	route atomic.Pointer[route]
 	// hosted is nil while this node has no open replica of the group.
 	hosted atomic.Pointer[hostedReplica]
+	// silent is set while the group is taken to be down, by calls that can do without it. See onResponsive.
+	silent atomic.Bool
 
 	// mu orders the changes of route, which has two sources.
 	mu sync.Mutex

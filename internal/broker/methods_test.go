@@ -57,6 +57,15 @@ Leader moment Moment Empty Moment
 Leader overview Overview OverviewRequest OverviewResponse linearizable
 Leader peers ListPeers PeersRequest Peers
 Leader presence Presence Presence Empty
+Leader peek Peek ReceiveRequest Prospect
+Leader watch Watch ReceiveRequest Prospect MEMORY_LONG_POLL
+Leader note-stray-keys NoteStrayKeys Name Empty
+Leader has-stray-keys HasStrayKeys Name StrayKeys
+Leader log-end LogEnd Empty Moment linearizable
+Leader timers-stored-at TimersStoredAt CancelRequest StoredTimes
+Leader replace-strays ReplaceStrays StrayReplace Counts
+Leader count-undecided CountUndecided EndTransactionRequest Count linearizable
+Leader check-lite-sync CheckLiteSync SyncLiteRequest Count
 Leader pull Pull PullRequest PullResponse MEMORY_LONG_POLL
 Leader purge PurgeDeadLetters DeadLetterSelection DeadLetterOutcome
 Leader queue-position QueuePosition Queue Position linearizable
@@ -114,6 +123,7 @@ Node push-reply PushReply Reply NoticeOutcome
 Node replicas ReportReplicas Empty NodeReport
 Node rebalance Rebalance Names Empty
 Node shard-history ShardHistory ShardHistoryRequest HistoryResponse
+Node shard-arrival ShardArrival ClientOnShard Join
 Node sightings ListSightings SightingsRequest Sightings
 `
 

@@ -17,6 +17,8 @@ var (
 	notifyStub    = newStub(nodeMethods, forwardpb.NodeServer.Notify)
 	producersStub = newStub(nodeMethods, forwardpb.NodeServer.Producers)
 	arrivalStub   = newStub(nodeMethods, forwardpb.NodeServer.Arrival)
+
+	shardArrivalStub = newStub(nodeMethods, forwardpb.NodeServer.ShardArrival)
 )
 
 // nodeService implements the Node service: what a leader asks this node about its clients.
@@ -34,7 +36,11 @@ type nodeService struct {
 }
 
 func (s *nodeService) Arrival(_ context.Context, client *apipb.Name) (*statepb.Join, error) {
-	return &statepb.Join{Since: s.arrivals.since(client.Name)}, nil
+	return &statepb.Join{Since: s.arrivals.since(client.Name)[0]}, nil
+}
+
+func (s *nodeService) ShardArrival(_ context.Context, client *forwardpb.ClientOnShard) (*statepb.Join, error) {
+	return &statepb.Join{Since: s.arrivals.since(client.ClientId)[client.Shard]}, nil
 }
 
 // nodeClient implements leader.Nodes.
@@ -52,8 +58,11 @@ func (c *nodeClient) Producers(ctx context.Context, node *apipb.Member, query *a
 	return callNode(ctx, c, producersStub, node, query)
 }
 
-func (c *nodeClient) Arrival(ctx context.Context, node *apipb.Member, client *apipb.Name) *statepb.Join {
-	return callNode(ctx, c, arrivalStub, node, client)
+func (c *nodeClient) Arrival(ctx context.Context, node *apipb.Member, client *forwardpb.ClientOnShard) *statepb.Join {
+	if client.Shard == 0 { // An older node knows only this call.
+		return callNode(ctx, c, arrivalStub, node, &apipb.Name{Name: client.ClientId})
+	}
+	return callNode(ctx, c, shardArrivalStub, node, client)
 }
 
 // callNode returns nil if the node does not answer.

@@ -33,7 +33,7 @@ var decoders = map[string]struct {
 }
 
 func FuzzOnlyWhatWasSignedDecodes(f *testing.F) {
-	signer := NewSigner([]byte("key"), "topic", "")
+	signer := NewSigner([]byte("key"), 0, "topic", "")
 	signed := map[string]string{
 		receiptKind:     signer.Receipt(claim),
 		timerKind:       signer.Timer(300, 1<<40, "id"),
@@ -63,7 +63,7 @@ func FuzzSignedBody(f *testing.F) {
 	} {
 		f.Add([]byte(seed))
 	}
-	signer := NewSigner([]byte("key"), "topic", "")
+	signer := NewSigner([]byte("key"), 0, "topic", "")
 	f.Fuzz(func(t *testing.T, body []byte) {
 		for kind, decoder := range decoders {
 			text := kind + encoding.EncodeToString(append(body[:len(body):len(body)], signer.sign(kind, body)...))

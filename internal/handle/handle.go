@@ -30,25 +30,40 @@ const (
 	receiptKind     = "r1"
 	timerKind       = "t1"
 	transactionKind = "x1"
-	shard           = 0
 	signatureBytes  = 12
 	longest         = 256
 )
 
 var encoding = base64.RawURLEncoding.Strict()
 
-// Signer makes and checks the handles of one topic and group.
+// Shard reads the shard of a handle of any kind, and checks nothing: only that shard's leader can.
+// It returns 0 for a text that is no handle, which any shard refuses.
+func Shard(text string) uint32 {
+	const start, chars = len(receiptKind), 4
+	var first [3]byte
+	if len(text) < start+chars {
+		return 0
+	}
+	if _, err := encoding.Decode(first[:], []byte(text[start:start+chars])); err != nil {
+		return 0
+	}
+	shard, _ := binary.Uvarint(first[:])
+	return uint32(shard)
+}
+
+// Signer makes and checks the handles of one shard, topic and group.
 type Signer struct {
 	mac          hash.Hash
+	shard        uint32
 	topic, group string
 	// scratch holds what is being signed, and then its signature.
 	scratch []byte
 }
 
-// NewSigner takes the cluster's key. The group is empty for timers, and the
+// NewSigner takes the shard's key. The group is empty for timers, and the
 // topic too for transactions.
-func NewSigner(key []byte, topic, group string) Signer {
-	return Signer{mac: hmac.New(sha256.New, key), topic: topic, group: group, scratch: make([]byte, 0, 128)}
+func NewSigner(key []byte, shard uint32, topic, group string) Signer {
+	return Signer{mac: hmac.New(sha256.New, key), shard: shard, topic: topic, group: group, scratch: make([]byte, 0, 128)}
 }
 
 // Receipt names one delivery.
@@ -100,7 +115,7 @@ func (s Signer) Half(text string) (topicID, position uint64, err error) {
 }
 
 func (s Signer) encode(kind, rest string, numbers ...uint64) string {
-	body := binary.AppendUvarint(make([]byte, 0, 64), shard)
+	body := binary.AppendUvarint(make([]byte, 0, 64), uint64(s.shard))
 	for _, number := range numbers {
 		body = binary.AppendUvarint(body, number)
 	}
@@ -137,5 +152,5 @@ func (s Signer) decode(text, kind string, numbers ...*uint64) (rest string, soun
 		}
 		body = body[size:]
 	}
-	return string(body), ofShard == shard
+	return string(body), ofShard == uint64(s.shard)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -49,7 +50,7 @@ func (g *groupMembers) arrivalOf(ctx context.Context, clientID string) (*statepb
 	}
 	var mu sync.Mutex
 	g.onEveryNode(func(node *apipb.Member) {
-		since := g.nodes.Arrival(ctx, node, &apipb.Name{Name: clientID}).GetSince()
+		since := g.nodes.Arrival(ctx, node, &forwardpb.ClientOnShard{ClientId: clientID, Shard: g.shardID()}).GetSince()
 		mu.Lock()
 		defer mu.Unlock()
 		if since != nil && cmp.Or(cmp.Compare(since.Clock, earliest.Clock), cmp.Compare(since.Position, earliest.Position)) < 0 {

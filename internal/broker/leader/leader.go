@@ -54,7 +54,7 @@ type Nodes interface {
 	ConsumerNodes
 	Notify(context.Context, *apipb.Member, *apipb.Notice) *apipb.NoticeOutcome
 	Producers(context.Context, *apipb.Member, *apipb.ProducerQuery) *apipb.ProducerList
-	Arrival(ctx context.Context, node *apipb.Member, client *apipb.Name) *statepb.Join
+	Arrival(ctx context.Context, node *apipb.Member, client *forwardpb.ClientOnShard) *statepb.Join
 }
 
 // Config is what New needs.

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -28,6 +29,12 @@ func (l *Leader) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (
 		l.evictions.notify(strings.Clone(request.Group), evictions)
 	}
 	return &apipb.Empty{}, err
+}
+
+// CheckLiteSync changes nothing. It is for what a sync must know of all of its topic's shards.
+func (l *Leader) CheckLiteSync(_ context.Context, request *apipb.SyncLiteRequest) (*forwardpb.Count, error) {
+	count, err := l.fsm.Plan().CheckLiteSync(request)
+	return &forwardpb.Count{Count: count}, err
 }
 
 // DeleteLiteTopic drops a lite topic's messages and offsets.

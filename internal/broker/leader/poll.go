@@ -33,6 +33,8 @@ type poll struct {
 	unregistered <-chan struct{}
 	waiter       waiter
 	backoff      time.Duration
+	// watching is set for a poll that must lease nothing.
+	watching bool
 }
 
 // queueOf is where a poll waits: with the polls that share its filter, or alone while its
@@ -51,12 +53,9 @@ func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Resu
 	lease := command.GetLease()
 	wanted := uint64(lease.MaxMessages)
 	for {
-		peek, err := p.fsm.Plan().Peek(command, p.shard.Now())
+		peek, err := p.peek(command)
 		if err != nil {
 			return nil, err
-		}
-		if lease.Push && !peek.Busy {
-			p.sessions.withProfile(lease.Group, lease.Holder, func(consumer *profile) { peek.Busy = consumer.mustDrain(lease.Topic) })
 		}
 		left, key := time.Until(p.end), queueOf(lease, peek)
 		outcome := func(ctx context.Context) (*statepb.Result, error) { return p.propose(ctx, command, peek) }
@@ -89,6 +88,14 @@ func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Resu
 			return nil, nil
 		}
 	}
+}
+
+func (p *poll) peek(command *statepb.Command) (plan.Peek, error) {
+	peek, err := p.fsm.Plan().Peek(command, p.shard.Now())
+	if lease := command.GetLease(); err == nil && lease.Push && !peek.Busy {
+		p.sessions.withProfile(lease.Group, lease.Holder, func(consumer *profile) { peek.Busy = consumer.mustDrain(lease.Topic) })
+	}
+	return peek, err
 }
 
 // propose proposes the lease command once there is memory for its likely reply. Waiting for
@@ -144,7 +151,7 @@ func (p *poll) wait(ctx context.Context, command *statepb.Command, peek plan.Pee
 	var offer *cluster.PiggybackLease
 	// A lite poll does not piggyback: most sends to its topic are for other clients. Nor does one
 	// beside classic consumers, whose pulls it would always beat.
-	if first && peek.Where.Client == "" && !peek.Busy && !peek.Shared {
+	if first && peek.Where.Client == "" && !peek.Busy && !peek.Shared && !p.watching {
 		offer = p.shard.Piggyback(peek.Where.Topic, command)
 	}
 	select {

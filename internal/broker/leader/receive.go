@@ -50,10 +50,31 @@ type receiver struct {
 	members  *groupMembers
 }
 
-func (r *receiver) receive(ctx context.Context, request *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error) {
+func (r *receiver) receive(ctx context.Context, request *apipb.ReceiveRequest) (response *apipb.ReceiveResponse, _ error) {
+	needsOwnID, err := r.withPoll(ctx, request, func(p *poll, command *statepb.Command) error {
+		result, err := p.run(ctx, command)
+		if r.fsm.Sharding() != nil {
+			r.queues.promises.keep(command.RequestId)
+		}
+		if fault.CodeOf(err) == apipb.Code_DAMAGED && r.awaitStepDown(ctx) {
+			return ErrNotLeader
+		}
+		if err == nil && len(result.GetLeased()) > 0 {
+			response, err = r.readLeased(ctx, request, command.GetLease().Filter, result)
+		}
+		return err
+	})
+	if response == nil {
+		response = &apipb.ReceiveResponse{NeedsOwnId: needsOwnID}
+	}
+	return response, err
+}
+
+// withPoll counts the consumer as calling while it runs a request's poll.
+func (r *receiver) withPoll(ctx context.Context, request *apipb.ReceiveRequest, run func(*poll, *statepb.Command) error) (needsOwnID bool, _ error) {
 	selection, err := filter.Of(request)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
 	if selection != nil && r.fsm.ClusterLevel() < 3 {
 		selection.Tags = ""
@@ -61,7 +82,7 @@ func (r *receiver) receive(ctx context.Context, request *apipb.ReceiveRequest) (
 	// Membership is checked first, so that another user's call does not keep the session alive.
 	membership, err := r.fsm.Plan().Membership(request.Group, request.ClientId, request.User)
 	if err != nil || membership.Broadcast && request.SharedId {
-		return &apipb.ReceiveResponse{NeedsOwnId: err == nil}, err
+		return err == nil, err
 	}
 	wait := time.Duration(request.WaitMs) * time.Millisecond
 	end := time.Now().Add(wait)
@@ -81,11 +102,11 @@ func (r *receiver) receive(ctx context.Context, request *apipb.ReceiveRequest) (
 	})
 	if lite == nil || !*lite { // A broadcast group refuses a lite consumer, which must not become a member.
 		if err := r.members.join(ctx, &statepb.Join{Group: request.Group, ClientId: request.ClientId, User: request.User}, membership); err != nil {
-			return nil, err
+			return false, err
 		}
 	}
 
-	poll := poll{term: r.term, sessions: r.sessions, queues: r.queues, end: end, unregistered: unregistered}
+	poll := &poll{term: r.term, sessions: r.sessions, queues: r.queues, end: end, unregistered: unregistered}
 	lease := &statepb.Lease{
 		Topic: request.Topic, Group: request.Group, MaxMessages: min(request.MaxMessages, limits.Batch),
 		InvisibleMs: request.InvisibleMs, Filter: selection, Holder: request.ClientId, Push: request.Push, Lite: lite,
@@ -94,19 +115,13 @@ func (r *receiver) receive(ctx context.Context, request *apipb.ReceiveRequest) (
 	if r.fsm.ClusterLevel() >= 3 {
 		lease.RunLength, lease.FifoPush = request.RunLength, request.FifoPush
 	}
-	result, err := poll.run(ctx, &statepb.Command{RequestId: leaseID(ctx, request), Kind: &statepb.Command_Lease{Lease: lease}})
+	err = run(poll, &statepb.Command{RequestId: leaseID(ctx, request), Kind: &statepb.Command_Lease{Lease: lease}})
 	if err != nil && request.SharedId { // The group may have become a broadcast group during the wait.
 		if membership, _ := r.fsm.Plan().Membership(request.Group, "", ""); membership.Broadcast {
-			return &apipb.ReceiveResponse{NeedsOwnId: true}, nil
+			return true, nil
 		}
 	}
-	if fault.CodeOf(err) == apipb.Code_DAMAGED && r.awaitStepDown(ctx) {
-		return nil, ErrNotLeader
-	}
-	if err != nil || len(result.GetLeased()) == 0 {
-		return &apipb.ReceiveResponse{}, err
-	}
-	return r.readLeased(ctx, request, selection, result)
+	return false, err
 }
 
 // leaseID is the request id of a receive's lease command. A client that repeats an

@@ -84,7 +84,7 @@ func (l *Leader) TriggerSchedule(ctx context.Context, request *apipb.TriggerRequ
 		return nil, err
 	}
 	sent := result.Stored[0]
-	response.Receipt = &apipb.Receipt{MessageId: id, Offset: sent.Offset, DueMs: sent.DueMs, Duplicate: sent.Duplicate}
+	response.Receipt = &apipb.Receipt{MessageId: id, Offset: sent.Offset, DueMs: sent.DueMs, Duplicate: sent.Duplicate, Shard: l.shardID()}
 	return response, nil
 }
 

@@ -41,9 +41,11 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	}
 	response := &apipb.SendResponse{Receipts: make([]*apipb.Receipt, len(result.Stored)), KeepsOrder: keepsOrder}
 	var signer *handle.Signer
+	shard := l.shardID()
 	for i, stored := range result.Stored {
 		receipt := &apipb.Receipt{
 			MessageId: request.Messages[i].Id, Offset: stored.Offset, DueMs: stored.DueMs, Duplicate: stored.Duplicate, Placement: stored.Placement,
+			Shard: shard,
 		}
 		if stored.DueMs != nil {
 			if signer == nil {

@@ -75,10 +75,13 @@ func (t *term) sleep(duration time.Duration, signal <-chan struct{}) bool {
 	return t.active.Err() == nil
 }
 
+// shardID is 0 until the split.
+func (t *term) shardID() uint32 { return t.fsm.Sharding().GetShard() }
+
 // signer signs and checks handles. A timer's handle has no group, and a transaction's
 // has no topic either.
 func (t *term) signer(topic, group string) handle.Signer {
-	return handle.NewSigner(t.fsm.HandleKey(), topic, group)
+	return handle.NewSigner(t.fsm.HandleKey(), t.shardID(), topic, group)
 }
 
 // onEveryNode calls each member concurrently, and waits for them all.

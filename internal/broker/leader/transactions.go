@@ -5,6 +5,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/security/access"
 )
@@ -33,6 +34,12 @@ func (l *Leader) EndTransaction(ctx context.Context, request *apipb.EndTransacti
 	}
 	result.Transaction.TransactionId = signer.Transaction(result.TopicId, result.Position)
 	return withProducerGroup(result.Transaction), nil
+}
+
+// CountUndecided counts the transactions that an end by message id could mean.
+func (l *Leader) CountUndecided(_ context.Context, request *apipb.EndTransactionRequest) (*forwardpb.Count, error) {
+	count, err := l.fsm.Query().CountUndecided(request)
+	return &forwardpb.Count{Count: count}, err
 }
 
 // ListTransactions returns a page of the undecided transactions, with their signed ids.

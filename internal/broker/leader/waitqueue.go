@@ -17,6 +17,7 @@ type waitQueues struct {
 	mu       sync.Mutex
 	byTopic  map[uint64]map[uint64]queueSet
 	byClient map[fsm.Change]queueSet
+	promises promises
 }
 
 // queueSet is the queues that one change wakes, by filter.

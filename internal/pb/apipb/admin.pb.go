@@ -384,7 +384,9 @@ type Identity struct {
 	Members  []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
 	LeaderId string    `protobuf:"bytes,5,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
 	// The node has a join list, so InitCluster starts no cluster on it.
-	JoinsItself   bool `protobuf:"varint,6,opt,name=joins_itself,json=joinsItself,proto3" json:"joins_itself,omitempty"`
+	JoinsItself bool `protobuf:"varint,6,opt,name=joins_itself,json=joinsItself,proto3" json:"joins_itself,omitempty"`
+	// From Identify only, once the cluster has been split: the id of the node that leads each shard, if it is known.
+	ShardLeaders  map[uint32]string `protobuf:"bytes,20,rep,name=shard_leaders,json=shardLeaders,proto3" json:"shard_leaders,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -459,6 +461,13 @@ func (x *Identity) GetJoinsItself() bool {
 		return x.JoinsItself
 	}
 	return false
+}
+
+func (x *Identity) GetShardLeaders() map[uint32]string {
+	if x != nil {
+		return x.ShardLeaders
+	}
+	return nil
 }
 
 type NodeStatus struct {
@@ -2423,7 +2432,10 @@ type SendRequest struct {
 	After uint64 `protobuf:"fixed64,5,opt,name=after,proto3" json:"after,omitempty"`
 	// From feature level 3: the index of a message whose id names the whole send. Inside the dedup
 	// window, a send with that id is then refused unless it has the same messages, in the same order.
-	NamedBy       *uint32 `protobuf:"varint,6,opt,name=named_by,json=namedBy,proto3,oneof" json:"named_by,omitempty"`
+	NamedBy *uint32 `protobuf:"varint,6,opt,name=named_by,json=namedBy,proto3,oneof" json:"named_by,omitempty"`
+	// The messages share the request only for speed, and each must go to the shard that it would go to
+	// alone. If those differ, nothing is stored, and the response has the topic's shards and no receipt.
+	Separable     bool `protobuf:"varint,7,opt,name=separable,proto3" json:"separable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2498,6 +2510,13 @@ func (x *SendRequest) GetNamedBy() uint32 {
 		return *x.NamedBy
 	}
 	return 0
+}
+
+func (x *SendRequest) GetSeparable() bool {
+	if x != nil {
+		return x.Separable
+	}
+	return false
 }
 
 type Receipt struct {
@@ -2620,7 +2639,9 @@ type SendResponse struct {
 	// One for each message, in order.
 	Receipts []*Receipt `protobuf:"bytes,1,rep,name=receipts,proto3" json:"receipts,omitempty"`
 	// The cluster honours after, as it does from feature level 3.
-	KeepsOrder    bool `protobuf:"varint,2,opt,name=keeps_order,json=keepsOrder,proto3" json:"keeps_order,omitempty"`
+	KeepsOrder bool `protobuf:"varint,2,opt,name=keeps_order,json=keepsOrder,proto3" json:"keeps_order,omitempty"`
+	// As in Topic.
+	Shards        []uint32 `protobuf:"varint,3,rep,packed,name=shards,proto3" json:"shards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2669,6 +2690,13 @@ func (x *SendResponse) GetKeepsOrder() bool {
 	return false
 }
 
+func (x *SendResponse) GetShards() []uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
 type ReceiveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -2705,7 +2733,10 @@ type ReceiveRequest struct {
 	RunLength uint32 `protobuf:"varint,15,opt,name=run_length,json=runLength,proto3" json:"run_length,omitempty"`
 	// From one of RocketMQ's push consumers. It works in order only if its group was FIFO when it
 	// started, and it goes on with a run after one of the messages is dead-lettered.
-	FifoPush      bool `protobuf:"varint,16,opt,name=fifo_push,json=fifoPush,proto3" json:"fifo_push,omitempty"`
+	FifoPush bool `protobuf:"varint,16,opt,name=fifo_push,json=fifoPush,proto3" json:"fifo_push,omitempty"`
+	// If the node that takes the call leads this shard, the receive first waits briefly on it alone.
+	// Leave it out when repeating an attempt id, whose messages may be on another.
+	PreferShard   *uint32 `protobuf:"varint,17,opt,name=prefer_shard,json=preferShard,proto3,oneof" json:"prefer_shard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2852,12 +2883,21 @@ func (x *ReceiveRequest) GetFifoPush() bool {
 	return false
 }
 
+func (x *ReceiveRequest) GetPreferShard() uint32 {
+	if x != nil && x.PreferShard != nil {
+		return *x.PreferShard
+	}
+	return 0
+}
+
 type ReceiveResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Deliveries []*Delivery            `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// The request had shared_id, and the group is a broadcast one. Nothing was done.
-	NeedsOwnId    bool        `protobuf:"varint,2,opt,name=needs_own_id,json=needsOwnId,proto3" json:"needs_own_id,omitempty"`
-	TooLarge      []*TooLarge `protobuf:"bytes,3,rep,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
+	NeedsOwnId bool        `protobuf:"varint,2,opt,name=needs_own_id,json=needsOwnId,proto3" json:"needs_own_id,omitempty"`
+	TooLarge   []*TooLarge `protobuf:"bytes,3,rep,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
+	// As in Topic.
+	Shards        []uint32 `protobuf:"varint,4,rep,packed,name=shards,proto3" json:"shards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2909,6 +2949,13 @@ func (x *ReceiveResponse) GetNeedsOwnId() bool {
 func (x *ReceiveResponse) GetTooLarge() []*TooLarge {
 	if x != nil {
 		return x.TooLarge
+	}
+	return nil
+}
+
+func (x *ReceiveResponse) GetShards() []uint32 {
+	if x != nil {
+		return x.Shards
 	}
 	return nil
 }
@@ -6107,7 +6154,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04Page\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\tR\x05after\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12'\n" +
-	"\x06grants\x18\x03 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\"\xd9\x01\n" +
+	"\x06grants\x18\x03 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\"\xe5\x02\n" +
 	"\bIdentity\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x1d\n" +
 	"\n" +
@@ -6115,7 +6162,11 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\asecured\x18\x03 \x01(\bR\asecured\x12*\n" +
 	"\amembers\x18\x04 \x03(\v2\x10.ferry.v1.MemberR\amembers\x12\x1b\n" +
 	"\tleader_id\x18\x05 \x01(\tR\bleaderId\x12!\n" +
-	"\fjoins_itself\x18\x06 \x01(\bR\vjoinsItself\"\xba\x02\n" +
+	"\fjoins_itself\x18\x06 \x01(\bR\vjoinsItself\x12I\n" +
+	"\rshard_leaders\x18\x14 \x03(\v2$.ferry.v1.Identity.ShardLeadersEntryR\fshardLeaders\x1a?\n" +
+	"\x11ShardLeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xba\x02\n" +
 	"\n" +
 	"NodeStatus\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\"\n" +
@@ -6284,14 +6335,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rpartly_hidden\x18\x02 \x01(\bR\fpartlyHidden\x1aL\n" +
 	"\rRefusalsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12%\n" +
-	"\x05value\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05value:\x028\x01\"\xc8\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05value:\x028\x01\"\xe6\x01\n" +
 	"\vSendRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12-\n" +
 	"\bmessages\x18\x02 \x03(\v2\x11.ferry.v1.MessageR\bmessages\x12\x1b\n" +
 	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\x06R\x05token\x12\x14\n" +
 	"\x05after\x18\x05 \x01(\x06R\x05after\x12\x1e\n" +
-	"\bnamed_by\x18\x06 \x01(\rH\x00R\anamedBy\x88\x01\x01B\v\n" +
+	"\bnamed_by\x18\x06 \x01(\rH\x00R\anamedBy\x88\x01\x01\x12\x1c\n" +
+	"\tseparable\x18\a \x01(\bR\tseparableB\v\n" +
 	"\t_named_by\"\xcb\x02\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
@@ -6306,11 +6358,12 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05shard\x18\t \x01(\rR\x05shardB\t\n" +
 	"\a_offsetB\t\n" +
 	"\a_due_msB\v\n" +
-	"\t_replaced\"^\n" +
+	"\t_replaced\"v\n" +
 	"\fSendResponse\x12-\n" +
 	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\x12\x1f\n" +
 	"\vkeeps_order\x18\x02 \x01(\bR\n" +
-	"keepsOrder\"\xf8\x03\n" +
+	"keepsOrder\x12\x16\n" +
+	"\x06shards\x18\x03 \x03(\rR\x06shards\"\xb1\x04\n" +
 	"\x0eReceiveRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -6332,16 +6385,19 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x11max_message_bytes\x18\x0e \x01(\rR\x0fmaxMessageBytes\x12\x1d\n" +
 	"\n" +
 	"run_length\x18\x0f \x01(\rR\trunLength\x12\x1b\n" +
-	"\tfifo_push\x18\x10 \x01(\bR\bfifoPushB\r\n" +
+	"\tfifo_push\x18\x10 \x01(\bR\bfifoPush\x12&\n" +
+	"\fprefer_shard\x18\x11 \x01(\rH\x02R\vpreferShard\x88\x01\x01B\r\n" +
 	"\v_sql_filterB\a\n" +
-	"\x05_lite\"\x98\x01\n" +
+	"\x05_liteB\x0f\n" +
+	"\r_prefer_shard\"\xb0\x01\n" +
 	"\x0fReceiveResponse\x122\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x12.ferry.v1.DeliveryR\n" +
 	"deliveries\x12 \n" +
 	"\fneeds_own_id\x18\x02 \x01(\bR\n" +
 	"needsOwnId\x12/\n" +
-	"\ttoo_large\x18\x03 \x03(\v2\x12.ferry.v1.TooLargeR\btooLarge\"Y\n" +
+	"\ttoo_large\x18\x03 \x03(\v2\x12.ferry.v1.TooLargeR\btooLarge\x12\x16\n" +
+	"\x06shards\x18\x04 \x03(\rR\x06shards\"Y\n" +
 	"\bTooLarge\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n" +
@@ -6734,7 +6790,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 75)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(MessageState)(0),              // 0: ferry.v1.MessageState
 	(GroupState)(0),                // 1: ferry.v1.GroupState
@@ -6812,285 +6868,287 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*CreateUserRequest)(nil),      // 73: ferry.v1.CreateUserRequest
 	(*RotateRequest)(nil),          // 74: ferry.v1.RotateRequest
 	(*GrantRequest)(nil),           // 75: ferry.v1.GrantRequest
-	nil,                            // 76: ferry.v1.DryRunResponse.RefusalsEntry
-	(*Grant)(nil),                  // 77: ferry.v1.Grant
-	(*Member)(nil),                 // 78: ferry.v1.Member
-	(Role)(0),                      // 79: ferry.v1.Role
-	(Trouble)(0),                   // 80: ferry.v1.Trouble
-	(*Shard)(nil),                  // 81: ferry.v1.Shard
-	(*TopicConfig)(nil),            // 82: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 83: ferry.v1.Holder
-	(*Fault)(nil),                  // 84: ferry.v1.Fault
-	(*Ranking)(nil),                // 85: ferry.v1.Ranking
-	(*GroupConfig)(nil),            // 86: ferry.v1.GroupConfig
-	(*ClassicRoster)(nil),          // 87: ferry.v1.ClassicRoster
-	(Unheard)(0),                   // 88: ferry.v1.Unheard
-	(*Settings)(nil),               // 89: ferry.v1.Settings
-	(*ScheduleRequest)(nil),        // 90: ferry.v1.ScheduleRequest
-	(*ScheduleName)(nil),           // 91: ferry.v1.ScheduleName
-	(TopicType)(0),                 // 92: ferry.v1.TopicType
-	(*Message)(nil),                // 93: ferry.v1.Message
-	(*Placement)(nil),              // 94: ferry.v1.Placement
-	(*Delivery)(nil),               // 95: ferry.v1.Delivery
-	(*History)(nil),                // 96: ferry.v1.History
-	(Removal)(0),                   // 97: ferry.v1.Removal
-	(LiteAction)(0),                // 98: ferry.v1.LiteAction
-	(*AddShardRequest)(nil),        // 99: ferry.v1.AddShardRequest
-	(*MoveShardRequest)(nil),       // 100: ferry.v1.MoveShardRequest
-	(*RebalanceRequest)(nil),       // 101: ferry.v1.RebalanceRequest
-	(*TransferShardRequest)(nil),   // 102: ferry.v1.TransferShardRequest
-	(*RankRequest)(nil),            // 103: ferry.v1.RankRequest
-	(*OverviewRequest)(nil),        // 104: ferry.v1.OverviewRequest
-	(*HistoryRequest)(nil),         // 105: ferry.v1.HistoryRequest
-	(*ClientsRequest)(nil),         // 106: ferry.v1.ClientsRequest
-	(*DeadLetterSearch)(nil),       // 107: ferry.v1.DeadLetterSearch
-	(*DeadLetterSweep)(nil),        // 108: ferry.v1.DeadLetterSweep
-	(*BrowseRequest)(nil),          // 109: ferry.v1.BrowseRequest
-	(*CountTimersRequest)(nil),     // 110: ferry.v1.CountTimersRequest
-	(*SchedulesRequest)(nil),       // 111: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 112: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 113: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 114: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 115: ferry.v1.ImportStatusRequest
-	(*ShardList)(nil),              // 116: ferry.v1.ShardList
-	(*RebalanceResponse)(nil),      // 117: ferry.v1.RebalanceResponse
-	(*OverviewResponse)(nil),       // 118: ferry.v1.OverviewResponse
-	(*HistoryResponse)(nil),        // 119: ferry.v1.HistoryResponse
-	(*ClientList)(nil),             // 120: ferry.v1.ClientList
-	(*DeadLetterMatches)(nil),      // 121: ferry.v1.DeadLetterMatches
-	(*BrowsePage)(nil),             // 122: ferry.v1.BrowsePage
-	(*TimerCounts)(nil),            // 123: ferry.v1.TimerCounts
-	(*Schedule)(nil),               // 124: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 125: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 126: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 127: ferry.v1.ImportStatus
+	nil,                            // 76: ferry.v1.Identity.ShardLeadersEntry
+	nil,                            // 77: ferry.v1.DryRunResponse.RefusalsEntry
+	(*Grant)(nil),                  // 78: ferry.v1.Grant
+	(*Member)(nil),                 // 79: ferry.v1.Member
+	(Role)(0),                      // 80: ferry.v1.Role
+	(Trouble)(0),                   // 81: ferry.v1.Trouble
+	(*Shard)(nil),                  // 82: ferry.v1.Shard
+	(*TopicConfig)(nil),            // 83: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 84: ferry.v1.Holder
+	(*Fault)(nil),                  // 85: ferry.v1.Fault
+	(*Ranking)(nil),                // 86: ferry.v1.Ranking
+	(*GroupConfig)(nil),            // 87: ferry.v1.GroupConfig
+	(*ClassicRoster)(nil),          // 88: ferry.v1.ClassicRoster
+	(Unheard)(0),                   // 89: ferry.v1.Unheard
+	(*Settings)(nil),               // 90: ferry.v1.Settings
+	(*ScheduleRequest)(nil),        // 91: ferry.v1.ScheduleRequest
+	(*ScheduleName)(nil),           // 92: ferry.v1.ScheduleName
+	(TopicType)(0),                 // 93: ferry.v1.TopicType
+	(*Message)(nil),                // 94: ferry.v1.Message
+	(*Placement)(nil),              // 95: ferry.v1.Placement
+	(*Delivery)(nil),               // 96: ferry.v1.Delivery
+	(*History)(nil),                // 97: ferry.v1.History
+	(Removal)(0),                   // 98: ferry.v1.Removal
+	(LiteAction)(0),                // 99: ferry.v1.LiteAction
+	(*AddShardRequest)(nil),        // 100: ferry.v1.AddShardRequest
+	(*MoveShardRequest)(nil),       // 101: ferry.v1.MoveShardRequest
+	(*RebalanceRequest)(nil),       // 102: ferry.v1.RebalanceRequest
+	(*TransferShardRequest)(nil),   // 103: ferry.v1.TransferShardRequest
+	(*RankRequest)(nil),            // 104: ferry.v1.RankRequest
+	(*OverviewRequest)(nil),        // 105: ferry.v1.OverviewRequest
+	(*HistoryRequest)(nil),         // 106: ferry.v1.HistoryRequest
+	(*ClientsRequest)(nil),         // 107: ferry.v1.ClientsRequest
+	(*DeadLetterSearch)(nil),       // 108: ferry.v1.DeadLetterSearch
+	(*DeadLetterSweep)(nil),        // 109: ferry.v1.DeadLetterSweep
+	(*BrowseRequest)(nil),          // 110: ferry.v1.BrowseRequest
+	(*CountTimersRequest)(nil),     // 111: ferry.v1.CountTimersRequest
+	(*SchedulesRequest)(nil),       // 112: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 113: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 114: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 115: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 116: ferry.v1.ImportStatusRequest
+	(*ShardList)(nil),              // 117: ferry.v1.ShardList
+	(*RebalanceResponse)(nil),      // 118: ferry.v1.RebalanceResponse
+	(*OverviewResponse)(nil),       // 119: ferry.v1.OverviewResponse
+	(*HistoryResponse)(nil),        // 120: ferry.v1.HistoryResponse
+	(*ClientList)(nil),             // 121: ferry.v1.ClientList
+	(*DeadLetterMatches)(nil),      // 122: ferry.v1.DeadLetterMatches
+	(*BrowsePage)(nil),             // 123: ferry.v1.BrowsePage
+	(*TimerCounts)(nil),            // 124: ferry.v1.TimerCounts
+	(*Schedule)(nil),               // 125: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 126: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 127: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 128: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	77,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	78,  // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	78,  // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
-	78,  // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
-	79,  // 4: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	80,  // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
-	7,   // 6: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
-	81,  // 7: ferry.v1.ClusterStatusResponse.shards:type_name -> ferry.v1.Shard
-	9,   // 8: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	11,  // 9: ferry.v1.VerifyResponse.shards:type_name -> ferry.v1.ShardVerdict
-	9,   // 10: ferry.v1.ShardVerdict.replicas:type_name -> ferry.v1.ReplicaHash
-	82,  // 11: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	82,  // 12: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	20,  // 13: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	83,  // 14: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
-	14,  // 15: ferry.v1.Topic.parts:type_name -> ferry.v1.TopicPart
-	84,  // 16: ferry.v1.Topic.fault:type_name -> ferry.v1.Fault
-	13,  // 17: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	85,  // 18: ferry.v1.TopicList.ranking:type_name -> ferry.v1.Ranking
-	86,  // 19: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	19,  // 20: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	84,  // 21: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	86,  // 22: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	20,  // 23: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	84,  // 24: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
-	22,  // 25: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
-	87,  // 26: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
-	88,  // 27: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
-	20,  // 28: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
-	21,  // 29: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	85,  // 30: ferry.v1.GroupList.ranking:type_name -> ferry.v1.Ranking
-	89,  // 31: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
-	12,  // 32: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
-	12,  // 33: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
-	4,   // 34: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
-	16,  // 35: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
-	16,  // 36: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
-	4,   // 37: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
-	17,  // 38: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
-	25,  // 39: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
-	90,  // 40: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
-	90,  // 41: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
-	91,  // 42: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
-	92,  // 43: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
-	24,  // 44: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
-	76,  // 45: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
-	93,  // 46: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	94,  // 47: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	29,  // 48: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	95,  // 49: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	33,  // 50: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	84,  // 51: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	1,   // 52: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	96,  // 53: ferry.v1.Fate.history:type_name -> ferry.v1.History
-	95,  // 54: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	0,   // 55: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	43,  // 56: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	43,  // 57: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
-	97,  // 58: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
-	44,  // 59: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	95,  // 60: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	84,  // 61: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	50,  // 62: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	53,  // 63: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	29,  // 64: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
-	98,  // 65: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	59,  // 66: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	61,  // 67: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	2,   // 68: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	95,  // 69: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	67,  // 70: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	65,  // 71: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	77,  // 72: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	71,  // 73: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	77,  // 74: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	84,  // 75: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
-	3,   // 76: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	3,   // 77: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	78,  // 78: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	4,   // 79: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	4,   // 80: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	3,   // 81: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	3,   // 82: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	3,   // 83: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	89,  // 84: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	3,   // 85: ferry.v1.Admin.ListShards:input_type -> ferry.v1.Empty
-	99,  // 86: ferry.v1.Admin.AddShard:input_type -> ferry.v1.AddShardRequest
-	100, // 87: ferry.v1.Admin.MoveShard:input_type -> ferry.v1.MoveShardRequest
-	101, // 88: ferry.v1.Admin.RebalanceShards:input_type -> ferry.v1.RebalanceRequest
-	102, // 89: ferry.v1.Admin.TransferShard:input_type -> ferry.v1.TransferShardRequest
-	12,  // 90: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12,  // 91: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	4,   // 92: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	4,   // 93: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	5,   // 94: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	16,  // 95: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	16,  // 96: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	4,   // 97: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	4,   // 98: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	5,   // 99: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	103, // 100: ferry.v1.Admin.RankTopics:input_type -> ferry.v1.RankRequest
-	103, // 101: ferry.v1.Admin.RankGroups:input_type -> ferry.v1.RankRequest
-	104, // 102: ferry.v1.Admin.Overview:input_type -> ferry.v1.OverviewRequest
-	105, // 103: ferry.v1.Admin.History:input_type -> ferry.v1.HistoryRequest
-	26,  // 104: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
-	28,  // 105: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	31,  // 106: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	34,  // 107: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	36,  // 108: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	37,  // 109: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	106, // 110: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
-	47,  // 111: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	38,  // 112: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	39,  // 113: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	39,  // 114: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	107, // 115: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	108, // 116: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
-	41,  // 117: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	17,  // 118: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	18,  // 119: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	42,  // 120: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	109, // 121: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	46,  // 122: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	58,  // 123: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	60,  // 124: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	63,  // 125: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	64,  // 126: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	66,  // 127: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	69,  // 128: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	49,  // 129: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	52,  // 130: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	54,  // 131: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	110, // 132: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	56,  // 133: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	90,  // 134: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	90,  // 135: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	91,  // 136: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	91,  // 137: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	111, // 138: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	112, // 139: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	113, // 140: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	114, // 141: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	115, // 142: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	73,  // 143: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	74,  // 144: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	75,  // 145: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	4,   // 146: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	5,   // 147: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	6,   // 148: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	6,   // 149: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	3,   // 150: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	3,   // 151: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	4,   // 152: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	8,   // 153: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	10,  // 154: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	89,  // 155: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	89,  // 156: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	116, // 157: ferry.v1.Admin.ListShards:output_type -> ferry.v1.ShardList
-	81,  // 158: ferry.v1.Admin.AddShard:output_type -> ferry.v1.Shard
-	81,  // 159: ferry.v1.Admin.MoveShard:output_type -> ferry.v1.Shard
-	117, // 160: ferry.v1.Admin.RebalanceShards:output_type -> ferry.v1.RebalanceResponse
-	4,   // 161: ferry.v1.Admin.TransferShard:output_type -> ferry.v1.Name
-	13,  // 162: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 163: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	3,   // 164: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 165: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	15,  // 166: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	21,  // 167: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	21,  // 168: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	3,   // 169: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	21,  // 170: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	23,  // 171: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	15,  // 172: ferry.v1.Admin.RankTopics:output_type -> ferry.v1.TopicList
-	23,  // 173: ferry.v1.Admin.RankGroups:output_type -> ferry.v1.GroupList
-	118, // 174: ferry.v1.Admin.Overview:output_type -> ferry.v1.OverviewResponse
-	119, // 175: ferry.v1.Admin.History:output_type -> ferry.v1.HistoryResponse
-	27,  // 176: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	30,  // 177: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	32,  // 178: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	35,  // 179: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	3,   // 180: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	3,   // 181: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	120, // 182: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
-	48,  // 183: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	3,   // 184: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	40,  // 185: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	40,  // 186: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	121, // 187: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	40,  // 188: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	20,  // 189: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	3,   // 190: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	3,   // 191: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	45,  // 192: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	122, // 193: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	3,   // 194: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	3,   // 195: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	62,  // 196: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	3,   // 197: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	65,  // 198: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	68,  // 199: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	70,  // 200: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	51,  // 201: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	53,  // 202: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	55,  // 203: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	123, // 204: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
-	13,  // 205: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	124, // 206: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	124, // 207: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	3,   // 208: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	124, // 209: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	125, // 210: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	124, // 211: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	57,  // 212: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	126, // 213: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	127, // 214: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	71,  // 215: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	71,  // 216: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	71,  // 217: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	3,   // 218: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	72,  // 219: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	148, // [148:220] is the sub-list for method output_type
-	76,  // [76:148] is the sub-list for method input_type
-	76,  // [76:76] is the sub-list for extension type_name
-	76,  // [76:76] is the sub-list for extension extendee
-	0,   // [0:76] is the sub-list for field type_name
+	78,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	79,  // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	79,  // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
+	76,  // 3: ferry.v1.Identity.shard_leaders:type_name -> ferry.v1.Identity.ShardLeadersEntry
+	79,  // 4: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	80,  // 5: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
+	81,  // 6: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	7,   // 7: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
+	82,  // 8: ferry.v1.ClusterStatusResponse.shards:type_name -> ferry.v1.Shard
+	9,   // 9: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
+	11,  // 10: ferry.v1.VerifyResponse.shards:type_name -> ferry.v1.ShardVerdict
+	9,   // 11: ferry.v1.ShardVerdict.replicas:type_name -> ferry.v1.ReplicaHash
+	83,  // 12: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	83,  // 13: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	20,  // 14: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	84,  // 15: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	14,  // 16: ferry.v1.Topic.parts:type_name -> ferry.v1.TopicPart
+	85,  // 17: ferry.v1.Topic.fault:type_name -> ferry.v1.Fault
+	13,  // 18: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
+	86,  // 19: ferry.v1.TopicList.ranking:type_name -> ferry.v1.Ranking
+	87,  // 20: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	19,  // 21: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	85,  // 22: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	87,  // 23: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	20,  // 24: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	85,  // 25: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	22,  // 26: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
+	88,  // 27: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
+	89,  // 28: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
+	20,  // 29: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	21,  // 30: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	86,  // 31: ferry.v1.GroupList.ranking:type_name -> ferry.v1.Ranking
+	90,  // 32: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
+	12,  // 33: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
+	12,  // 34: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
+	4,   // 35: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
+	16,  // 36: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
+	16,  // 37: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
+	4,   // 38: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
+	17,  // 39: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
+	25,  // 40: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
+	91,  // 41: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
+	91,  // 42: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
+	92,  // 43: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
+	93,  // 44: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
+	24,  // 45: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
+	77,  // 46: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
+	94,  // 47: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	95,  // 48: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	29,  // 49: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	96,  // 50: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	33,  // 51: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	85,  // 52: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	1,   // 53: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	97,  // 54: ferry.v1.Fate.history:type_name -> ferry.v1.History
+	96,  // 55: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	0,   // 56: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	43,  // 57: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	43,  // 58: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
+	98,  // 59: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
+	44,  // 60: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	96,  // 61: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	85,  // 62: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	50,  // 63: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	53,  // 64: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	29,  // 65: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
+	99,  // 66: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	59,  // 67: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	61,  // 68: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	2,   // 69: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	96,  // 70: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	67,  // 71: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	65,  // 72: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	78,  // 73: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	71,  // 74: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	78,  // 75: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	85,  // 76: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	3,   // 77: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	3,   // 78: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	79,  // 79: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	4,   // 80: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	4,   // 81: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	3,   // 82: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	3,   // 83: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	3,   // 84: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	90,  // 85: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	3,   // 86: ferry.v1.Admin.ListShards:input_type -> ferry.v1.Empty
+	100, // 87: ferry.v1.Admin.AddShard:input_type -> ferry.v1.AddShardRequest
+	101, // 88: ferry.v1.Admin.MoveShard:input_type -> ferry.v1.MoveShardRequest
+	102, // 89: ferry.v1.Admin.RebalanceShards:input_type -> ferry.v1.RebalanceRequest
+	103, // 90: ferry.v1.Admin.TransferShard:input_type -> ferry.v1.TransferShardRequest
+	12,  // 91: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 92: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	4,   // 93: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	4,   // 94: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	5,   // 95: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	16,  // 96: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	16,  // 97: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	4,   // 98: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	4,   // 99: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	5,   // 100: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	104, // 101: ferry.v1.Admin.RankTopics:input_type -> ferry.v1.RankRequest
+	104, // 102: ferry.v1.Admin.RankGroups:input_type -> ferry.v1.RankRequest
+	105, // 103: ferry.v1.Admin.Overview:input_type -> ferry.v1.OverviewRequest
+	106, // 104: ferry.v1.Admin.History:input_type -> ferry.v1.HistoryRequest
+	26,  // 105: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	28,  // 106: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	31,  // 107: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	34,  // 108: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	36,  // 109: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	37,  // 110: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	107, // 111: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
+	47,  // 112: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	38,  // 113: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	39,  // 114: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	39,  // 115: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	108, // 116: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	109, // 117: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	41,  // 118: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	17,  // 119: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	18,  // 120: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	42,  // 121: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	110, // 122: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	46,  // 123: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	58,  // 124: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	60,  // 125: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	63,  // 126: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	64,  // 127: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	66,  // 128: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	69,  // 129: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	49,  // 130: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	52,  // 131: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	54,  // 132: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	111, // 133: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	56,  // 134: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	91,  // 135: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	91,  // 136: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	92,  // 137: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	92,  // 138: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	112, // 139: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	113, // 140: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	114, // 141: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	115, // 142: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	116, // 143: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	73,  // 144: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	74,  // 145: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	75,  // 146: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	4,   // 147: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	5,   // 148: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	6,   // 149: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	6,   // 150: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	3,   // 151: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	3,   // 152: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	4,   // 153: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	8,   // 154: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	10,  // 155: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	90,  // 156: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	90,  // 157: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	117, // 158: ferry.v1.Admin.ListShards:output_type -> ferry.v1.ShardList
+	82,  // 159: ferry.v1.Admin.AddShard:output_type -> ferry.v1.Shard
+	82,  // 160: ferry.v1.Admin.MoveShard:output_type -> ferry.v1.Shard
+	118, // 161: ferry.v1.Admin.RebalanceShards:output_type -> ferry.v1.RebalanceResponse
+	4,   // 162: ferry.v1.Admin.TransferShard:output_type -> ferry.v1.Name
+	13,  // 163: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 164: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	3,   // 165: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 166: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	15,  // 167: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	21,  // 168: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	21,  // 169: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	3,   // 170: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	21,  // 171: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	23,  // 172: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	15,  // 173: ferry.v1.Admin.RankTopics:output_type -> ferry.v1.TopicList
+	23,  // 174: ferry.v1.Admin.RankGroups:output_type -> ferry.v1.GroupList
+	119, // 175: ferry.v1.Admin.Overview:output_type -> ferry.v1.OverviewResponse
+	120, // 176: ferry.v1.Admin.History:output_type -> ferry.v1.HistoryResponse
+	27,  // 177: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	30,  // 178: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	32,  // 179: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	35,  // 180: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	3,   // 181: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	3,   // 182: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	121, // 183: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
+	48,  // 184: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	3,   // 185: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	40,  // 186: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	40,  // 187: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	122, // 188: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	40,  // 189: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	20,  // 190: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	3,   // 191: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	3,   // 192: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	45,  // 193: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	123, // 194: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	3,   // 195: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	3,   // 196: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	62,  // 197: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	3,   // 198: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	65,  // 199: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	68,  // 200: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	70,  // 201: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	51,  // 202: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	53,  // 203: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	55,  // 204: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	124, // 205: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
+	13,  // 206: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	125, // 207: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	125, // 208: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	3,   // 209: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	125, // 210: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	126, // 211: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	125, // 212: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	57,  // 213: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	127, // 214: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	128, // 215: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	71,  // 216: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	71,  // 217: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	71,  // 218: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	3,   // 219: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	72,  // 220: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	149, // [149:221] is the sub-list for method output_type
+	77,  // [77:149] is the sub-list for method input_type
+	77,  // [77:77] is the sub-list for extension type_name
+	77,  // [77:77] is the sub-list for extension extendee
+	0,   // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -7145,7 +7203,7 @@ func file_ferry_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   74,
+			NumMessages:   75,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

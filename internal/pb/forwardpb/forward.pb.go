@@ -275,7 +275,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1fferry/forward/v1/replicas.proto\x1a\x1cferry/forward/v1/reads.proto\x1a\x1eferry/forward/v1/routing.proto\x1a ferry/forward/v1/sightings.proto\x1a\x1cferry/state/v1/catalog.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1fferry/forward/v1/replicas.proto\x1a\x1cferry/forward/v1/reads.proto\x1a\x1eferry/forward/v1/routing.proto\x1a ferry/forward/v1/sightings.proto\x1a\x1dferry/forward/v1/spread.proto\x1a\x1cferry/state/v1/catalog.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/overview.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
 	"\x05Level\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\"p\n" +
 	"\x04Call\x12\x12\n" +
@@ -296,7 +296,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\x998\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\x95>\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -322,7 +322,26 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\bpresence\x12H\n" +
 	"\n" +
 	"LeaveGroup\x12\x16.ferry.v1.LeaveRequest\x1a\x0f.ferry.v1.Empty\"\x11\x8a\xb5\x18\r\n" +
-	"\vleave-group\x12S\n" +
+	"\vleave-group\x12H\n" +
+	"\x04Peek\x12\x18.ferry.v1.ReceiveRequest\x1a\x1a.ferry.forward.v1.Prospect\"\n" +
+	"\x8a\xb5\x18\x06\n" +
+	"\x04peek\x12L\n" +
+	"\x05Watch\x12\x18.ferry.v1.ReceiveRequest\x1a\x1a.ferry.forward.v1.Prospect\"\r\x8a\xb5\x18\t\n" +
+	"\x05watch\x18\x02\x12G\n" +
+	"\rNoteStrayKeys\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Empty\"\x15\x8a\xb5\x18\x11\n" +
+	"\x0fnote-stray-keys\x12Q\n" +
+	"\fHasStrayKeys\x12\x0e.ferry.v1.Name\x1a\x1b.ferry.forward.v1.StrayKeys\"\x14\x8a\xb5\x18\x10\n" +
+	"\x0ehas-stray-keys\x12B\n" +
+	"\x06LogEnd\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\x0f\x8a\xb5\x18\v\n" +
+	"\alog-end\x10\x01\x12`\n" +
+	"\x0eTimersStoredAt\x12\x17.ferry.v1.CancelRequest\x1a\x1d.ferry.forward.v1.StoredTimes\"\x16\x8a\xb5\x18\x12\n" +
+	"\x10timers-stored-at\x12_\n" +
+	"\rReplaceStrays\x12\x1e.ferry.forward.v1.StrayReplace\x1a\x18.ferry.forward.v1.Counts\"\x14\x8a\xb5\x18\x10\n" +
+	"\x0ereplace-strays\x12c\n" +
+	"\x0eCountUndecided\x12\x1f.ferry.v1.EndTransactionRequest\x1a\x17.ferry.forward.v1.Count\"\x17\x8a\xb5\x18\x13\n" +
+	"\x0fcount-undecided\x10\x01\x12Z\n" +
+	"\rCheckLiteSync\x12\x19.ferry.v1.SyncLiteRequest\x1a\x17.ferry.forward.v1.Count\"\x15\x8a\xb5\x18\x11\n" +
+	"\x0fcheck-lite-sync\x12S\n" +
 	"\x04Pull\x12\x1d.ferry.forward.v1.PullRequest\x1a\x1e.ferry.forward.v1.PullResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04pull\x18\x02\x12H\n" +
 	"\x06Commit\x12\x1f.ferry.forward.v1.CommitRequest\x1a\x0f.ferry.v1.Empty\"\f\x8a\xb5\x18\b\n" +
@@ -496,8 +515,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\xf7\n" +
-	"\n" +
+	"\x06moment2\xd3\v\n" +
 	"\x04Node\x12]\n" +
 	"\vAwaitLeader\x12\x1c.ferry.forward.v1.LeaderHint\x1a\x1c.ferry.forward.v1.LeaderHint\"\x12\x8a\xb5\x18\x0e\n" +
 	"\fawait-leader\x12O\n" +
@@ -516,7 +534,9 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
 	"push-reply\x12>\n" +
 	"\aArrival\x12\x0e.ferry.v1.Name\x1a\x14.ferry.state.v1.Join\"\r\x8a\xb5\x18\t\n" +
-	"\aarrival\x12S\n" +
+	"\aarrival\x12Z\n" +
+	"\fShardArrival\x12\x1f.ferry.forward.v1.ClientOnShard\x1a\x14.ferry.state.v1.Join\"\x13\x8a\xb5\x18\x0f\n" +
+	"\rshard-arrival\x12S\n" +
 	"\x10ReportAttendance\x12\x0f.ferry.v1.Empty\x1a\x1c.ferry.forward.v1.Attendance\"\x10\x8a\xb5\x18\f\n" +
 	"\n" +
 	"attendance\x12V\n" +
@@ -567,124 +587,131 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.ChangeInvisibleRequest)(nil), // 13: ferry.v1.ChangeInvisibleRequest
 	(*apipb.Presence)(nil),               // 14: ferry.v1.Presence
 	(*apipb.LeaveRequest)(nil),           // 15: ferry.v1.LeaveRequest
-	(*PullRequest)(nil),                  // 16: ferry.forward.v1.PullRequest
-	(*CommitRequest)(nil),                // 17: ferry.forward.v1.CommitRequest
-	(*SendBackRequest)(nil),              // 18: ferry.forward.v1.SendBackRequest
-	(*Queue)(nil),                        // 19: ferry.forward.v1.Queue
-	(*QueuesRequest)(nil),                // 20: ferry.forward.v1.QueuesRequest
-	(*ReadRequest)(nil),                  // 21: ferry.forward.v1.ReadRequest
-	(*statepb.JoinRoster)(nil),           // 22: ferry.state.v1.JoinRoster
-	(*statepb.LeaveRoster_Member)(nil),   // 23: ferry.state.v1.LeaveRoster.Member
-	(*PeersRequest)(nil),                 // 24: ferry.forward.v1.PeersRequest
-	(*statepb.LockQueues)(nil),           // 25: ferry.state.v1.LockQueues
-	(*apipb.ResetRequest)(nil),           // 26: ferry.v1.ResetRequest
-	(*statepb.ChangeUser)(nil),           // 27: ferry.state.v1.ChangeUser
-	(*apipb.DeadLetterRequest)(nil),      // 28: ferry.v1.DeadLetterRequest
-	(*apipb.DeadLetterSelection)(nil),    // 29: ferry.v1.DeadLetterSelection
-	(*apipb.DeadLetterSweep)(nil),        // 30: ferry.v1.DeadLetterSweep
-	(*apipb.DeadLetterSearch)(nil),       // 31: ferry.v1.DeadLetterSearch
-	(*apipb.SyncLiteRequest)(nil),        // 32: ferry.v1.SyncLiteRequest
-	(*apipb.LiteTopicName)(nil),          // 33: ferry.v1.LiteTopicName
-	(*apipb.EndTransactionRequest)(nil),  // 34: ferry.v1.EndTransactionRequest
-	(*apipb.CancelRequest)(nil),          // 35: ferry.v1.CancelRequest
-	(*apipb.RescheduleRequest)(nil),      // 36: ferry.v1.RescheduleRequest
-	(*apipb.ScheduleRequest)(nil),        // 37: ferry.v1.ScheduleRequest
-	(*apipb.ScheduleName)(nil),           // 38: ferry.v1.ScheduleName
-	(*apipb.TriggerRequest)(nil),         // 39: ferry.v1.TriggerRequest
-	(*apipb.SchedulesRequest)(nil),       // 40: ferry.v1.SchedulesRequest
-	(*apipb.Member)(nil),                 // 41: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 42: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 43: ferry.v1.Empty
-	(*Departure)(nil),                    // 44: ferry.forward.v1.Departure
-	(*apipb.ImportRequest)(nil),          // 45: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 46: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 47: ferry.v1.Page
-	(*apipb.RankRequest)(nil),            // 48: ferry.v1.RankRequest
-	(*apipb.OverviewRequest)(nil),        // 49: ferry.v1.OverviewRequest
-	(*FiguresRequest)(nil),               // 50: ferry.forward.v1.FiguresRequest
-	(*Holders)(nil),                      // 51: ferry.forward.v1.Holders
-	(*RowsRequest)(nil),                  // 52: ferry.forward.v1.RowsRequest
-	(*apipb.TimersRequest)(nil),          // 53: ferry.v1.TimersRequest
-	(*apipb.CountTimersRequest)(nil),     // 54: ferry.v1.CountTimersRequest
-	(*apipb.BrowseRequest)(nil),          // 55: ferry.v1.BrowseRequest
-	(*apipb.TransactionsRequest)(nil),    // 56: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 57: ferry.v1.LiteTopicsRequest
-	(*HeldRequest)(nil),                  // 58: ferry.forward.v1.HeldRequest
-	(*apipb.DeadLettersRequest)(nil),     // 59: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 60: ferry.v1.FindRequest
-	(*Use)(nil),                          // 61: ferry.forward.v1.Use
-	(*ClaimedSchedule)(nil),              // 62: ferry.forward.v1.ClaimedSchedule
-	(*LeaderHint)(nil),                   // 63: ferry.forward.v1.LeaderHint
-	(*apipb.HistoryRequest)(nil),         // 64: ferry.v1.HistoryRequest
-	(*ShardHistoryRequest)(nil),          // 65: ferry.forward.v1.ShardHistoryRequest
-	(*apipb.Notice)(nil),                 // 66: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 67: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 68: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 69: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 70: ferry.forward.v1.Reposition
-	(*ExpectedRetries)(nil),              // 71: ferry.forward.v1.ExpectedRetries
-	(*SightingsRequest)(nil),             // 72: ferry.forward.v1.SightingsRequest
-	(*ProducerGroupQuery)(nil),           // 73: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 74: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 75: ferry.v1.SendResponse
-	(*UnansweredClaim)(nil),              // 76: ferry.forward.v1.UnansweredClaim
-	(*apipb.ReceiveResponse)(nil),        // 77: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 78: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 79: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 80: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 81: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 82: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 83: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 84: ferry.state.v1.Result
-	(*Repositions)(nil),                  // 85: ferry.forward.v1.Repositions
-	(*apipb.DryRunResponse)(nil),         // 86: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 87: ferry.v1.DeadLetterOutcome
-	(*apipb.DeadLetterMatches)(nil),      // 88: ferry.v1.DeadLetterMatches
-	(*SweepPlan)(nil),                    // 89: ferry.forward.v1.SweepPlan
-	(*apipb.Transaction)(nil),            // 90: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 91: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 92: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 93: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 94: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 95: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 96: ferry.v1.VerifyResponse
-	(*DepartureVerdict)(nil),             // 97: ferry.forward.v1.DepartureVerdict
-	(*apipb.Settings)(nil),               // 98: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 99: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 100: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 101: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 102: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 103: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 104: ferry.v1.GroupList
-	(*apipb.OverviewResponse)(nil),       // 105: ferry.v1.OverviewResponse
-	(*Figures)(nil),                      // 106: ferry.forward.v1.Figures
-	(*Rows)(nil),                         // 107: ferry.forward.v1.Rows
-	(*apipb.UserList)(nil),               // 108: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 109: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 110: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 111: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 112: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 113: ferry.v1.LiteTopicList
-	(*HeldCounts)(nil),                   // 114: ferry.forward.v1.HeldCounts
-	(*apipb.DeadLetterList)(nil),         // 115: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 116: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 117: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 118: ferry.v1.GroupConfig
-	(*Location)(nil),                     // 119: ferry.forward.v1.Location
-	(*Followed)(nil),                     // 120: ferry.forward.v1.Followed
-	(*statepb.Adopt)(nil),                // 121: ferry.state.v1.Adopt
-	(*statepb.ScheduleClaim)(nil),        // 122: ferry.state.v1.ScheduleClaim
-	(*statepb.Moment)(nil),               // 123: ferry.state.v1.Moment
-	(*NodeReport)(nil),                   // 124: ferry.forward.v1.NodeReport
-	(*apipb.HistoryResponse)(nil),        // 125: ferry.v1.HistoryResponse
-	(*apipb.NoticeOutcome)(nil),          // 126: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 127: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 128: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 129: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 130: ferry.forward.v1.ConnectedConsumers
-	(*Sightings)(nil),                    // 131: ferry.forward.v1.Sightings
-	(*ConnectedProducers)(nil),           // 132: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 133: ferry.forward.v1.ClientReport
+	(*apipb.Name)(nil),                   // 16: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 17: ferry.v1.Empty
+	(*apipb.CancelRequest)(nil),          // 18: ferry.v1.CancelRequest
+	(*StrayReplace)(nil),                 // 19: ferry.forward.v1.StrayReplace
+	(*apipb.EndTransactionRequest)(nil),  // 20: ferry.v1.EndTransactionRequest
+	(*apipb.SyncLiteRequest)(nil),        // 21: ferry.v1.SyncLiteRequest
+	(*PullRequest)(nil),                  // 22: ferry.forward.v1.PullRequest
+	(*CommitRequest)(nil),                // 23: ferry.forward.v1.CommitRequest
+	(*SendBackRequest)(nil),              // 24: ferry.forward.v1.SendBackRequest
+	(*Queue)(nil),                        // 25: ferry.forward.v1.Queue
+	(*QueuesRequest)(nil),                // 26: ferry.forward.v1.QueuesRequest
+	(*ReadRequest)(nil),                  // 27: ferry.forward.v1.ReadRequest
+	(*statepb.JoinRoster)(nil),           // 28: ferry.state.v1.JoinRoster
+	(*statepb.LeaveRoster_Member)(nil),   // 29: ferry.state.v1.LeaveRoster.Member
+	(*PeersRequest)(nil),                 // 30: ferry.forward.v1.PeersRequest
+	(*statepb.LockQueues)(nil),           // 31: ferry.state.v1.LockQueues
+	(*apipb.ResetRequest)(nil),           // 32: ferry.v1.ResetRequest
+	(*statepb.ChangeUser)(nil),           // 33: ferry.state.v1.ChangeUser
+	(*apipb.DeadLetterRequest)(nil),      // 34: ferry.v1.DeadLetterRequest
+	(*apipb.DeadLetterSelection)(nil),    // 35: ferry.v1.DeadLetterSelection
+	(*apipb.DeadLetterSweep)(nil),        // 36: ferry.v1.DeadLetterSweep
+	(*apipb.DeadLetterSearch)(nil),       // 37: ferry.v1.DeadLetterSearch
+	(*apipb.LiteTopicName)(nil),          // 38: ferry.v1.LiteTopicName
+	(*apipb.RescheduleRequest)(nil),      // 39: ferry.v1.RescheduleRequest
+	(*apipb.ScheduleRequest)(nil),        // 40: ferry.v1.ScheduleRequest
+	(*apipb.ScheduleName)(nil),           // 41: ferry.v1.ScheduleName
+	(*apipb.TriggerRequest)(nil),         // 42: ferry.v1.TriggerRequest
+	(*apipb.SchedulesRequest)(nil),       // 43: ferry.v1.SchedulesRequest
+	(*apipb.Member)(nil),                 // 44: ferry.v1.Member
+	(*Departure)(nil),                    // 45: ferry.forward.v1.Departure
+	(*apipb.ImportRequest)(nil),          // 46: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 47: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 48: ferry.v1.Page
+	(*apipb.RankRequest)(nil),            // 49: ferry.v1.RankRequest
+	(*apipb.OverviewRequest)(nil),        // 50: ferry.v1.OverviewRequest
+	(*FiguresRequest)(nil),               // 51: ferry.forward.v1.FiguresRequest
+	(*Holders)(nil),                      // 52: ferry.forward.v1.Holders
+	(*RowsRequest)(nil),                  // 53: ferry.forward.v1.RowsRequest
+	(*apipb.TimersRequest)(nil),          // 54: ferry.v1.TimersRequest
+	(*apipb.CountTimersRequest)(nil),     // 55: ferry.v1.CountTimersRequest
+	(*apipb.BrowseRequest)(nil),          // 56: ferry.v1.BrowseRequest
+	(*apipb.TransactionsRequest)(nil),    // 57: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 58: ferry.v1.LiteTopicsRequest
+	(*HeldRequest)(nil),                  // 59: ferry.forward.v1.HeldRequest
+	(*apipb.DeadLettersRequest)(nil),     // 60: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 61: ferry.v1.FindRequest
+	(*Use)(nil),                          // 62: ferry.forward.v1.Use
+	(*ClaimedSchedule)(nil),              // 63: ferry.forward.v1.ClaimedSchedule
+	(*LeaderHint)(nil),                   // 64: ferry.forward.v1.LeaderHint
+	(*apipb.HistoryRequest)(nil),         // 65: ferry.v1.HistoryRequest
+	(*ShardHistoryRequest)(nil),          // 66: ferry.forward.v1.ShardHistoryRequest
+	(*apipb.Notice)(nil),                 // 67: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 68: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 69: ferry.forward.v1.Reply
+	(*ClientOnShard)(nil),                // 70: ferry.forward.v1.ClientOnShard
+	(*Names)(nil),                        // 71: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 72: ferry.forward.v1.Reposition
+	(*ExpectedRetries)(nil),              // 73: ferry.forward.v1.ExpectedRetries
+	(*SightingsRequest)(nil),             // 74: ferry.forward.v1.SightingsRequest
+	(*ProducerGroupQuery)(nil),           // 75: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 76: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 77: ferry.v1.SendResponse
+	(*UnansweredClaim)(nil),              // 78: ferry.forward.v1.UnansweredClaim
+	(*apipb.ReceiveResponse)(nil),        // 79: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 80: ferry.v1.AckResponse
+	(*Prospect)(nil),                     // 81: ferry.forward.v1.Prospect
+	(*StrayKeys)(nil),                    // 82: ferry.forward.v1.StrayKeys
+	(*statepb.Moment)(nil),               // 83: ferry.state.v1.Moment
+	(*StoredTimes)(nil),                  // 84: ferry.forward.v1.StoredTimes
+	(*Counts)(nil),                       // 85: ferry.forward.v1.Counts
+	(*Count)(nil),                        // 86: ferry.forward.v1.Count
+	(*PullResponse)(nil),                 // 87: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 88: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 89: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 90: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 91: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 92: ferry.state.v1.Result
+	(*Repositions)(nil),                  // 93: ferry.forward.v1.Repositions
+	(*apipb.DryRunResponse)(nil),         // 94: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 95: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 96: ferry.v1.DeadLetterMatches
+	(*SweepPlan)(nil),                    // 97: ferry.forward.v1.SweepPlan
+	(*apipb.Transaction)(nil),            // 98: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 99: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 100: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 101: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 102: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 103: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 104: ferry.v1.VerifyResponse
+	(*DepartureVerdict)(nil),             // 105: ferry.forward.v1.DepartureVerdict
+	(*apipb.Settings)(nil),               // 106: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 107: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 108: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 109: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 110: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 111: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 112: ferry.v1.GroupList
+	(*apipb.OverviewResponse)(nil),       // 113: ferry.v1.OverviewResponse
+	(*Figures)(nil),                      // 114: ferry.forward.v1.Figures
+	(*Rows)(nil),                         // 115: ferry.forward.v1.Rows
+	(*apipb.UserList)(nil),               // 116: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 117: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 118: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 119: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 120: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 121: ferry.v1.LiteTopicList
+	(*HeldCounts)(nil),                   // 122: ferry.forward.v1.HeldCounts
+	(*apipb.DeadLetterList)(nil),         // 123: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 124: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 125: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 126: ferry.v1.GroupConfig
+	(*Location)(nil),                     // 127: ferry.forward.v1.Location
+	(*Followed)(nil),                     // 128: ferry.forward.v1.Followed
+	(*statepb.Adopt)(nil),                // 129: ferry.state.v1.Adopt
+	(*statepb.ScheduleClaim)(nil),        // 130: ferry.state.v1.ScheduleClaim
+	(*NodeReport)(nil),                   // 131: ferry.forward.v1.NodeReport
+	(*apipb.HistoryResponse)(nil),        // 132: ferry.v1.HistoryResponse
+	(*apipb.NoticeOutcome)(nil),          // 133: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 134: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 135: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 136: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 137: ferry.forward.v1.ConnectedConsumers
+	(*Sightings)(nil),                    // 138: ferry.forward.v1.Sightings
+	(*ConnectedProducers)(nil),           // 139: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 140: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -705,203 +732,223 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	12,  // 15: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
 	14,  // 16: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
 	15,  // 17: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	16,  // 18: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
-	17,  // 19: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
-	18,  // 20: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
-	19,  // 21: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
-	20,  // 22: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
-	21,  // 23: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
-	22,  // 24: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
-	23,  // 25: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
-	24,  // 26: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
-	25,  // 27: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
-	26,  // 28: ferry.forward.v1.Leader.PlanReposition:input_type -> ferry.v1.ResetRequest
-	6,   // 29: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	6,   // 30: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	3,   // 31: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
-	27,  // 32: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	27,  // 33: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	28,  // 34: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	29,  // 35: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	29,  // 36: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	30,  // 37: ferry.forward.v1.Leader.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
-	31,  // 38: ferry.forward.v1.Leader.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	30,  // 39: ferry.forward.v1.Leader.PlanSweep:input_type -> ferry.v1.DeadLetterSweep
-	29,  // 40: ferry.forward.v1.Leader.ListRedriven:input_type -> ferry.v1.DeadLetterSelection
-	32,  // 41: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	33,  // 42: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	34,  // 43: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	35,  // 44: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	36,  // 45: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	37,  // 46: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	37,  // 47: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	38,  // 48: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	39,  // 49: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	38,  // 50: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	40,  // 51: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	41,  // 52: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	42,  // 53: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	41,  // 54: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	43,  // 55: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	43,  // 56: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
-	44,  // 57: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
-	43,  // 58: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
-	43,  // 59: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	45,  // 60: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	46,  // 61: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	42,  // 62: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	42,  // 63: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	47,  // 64: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	47,  // 65: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	48,  // 66: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
-	48,  // 67: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
-	49,  // 68: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
-	50,  // 69: ferry.forward.v1.Leader.ReadFigures:input_type -> ferry.forward.v1.FiguresRequest
-	51,  // 70: ferry.forward.v1.Leader.CountHolders:input_type -> ferry.forward.v1.Holders
-	52,  // 71: ferry.forward.v1.Leader.ReadRows:input_type -> ferry.forward.v1.RowsRequest
-	47,  // 72: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	53,  // 73: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	54,  // 74: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	55,  // 75: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	56,  // 76: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	57,  // 77: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	56,  // 78: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
-	57,  // 79: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	58,  // 80: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
-	59,  // 81: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	60,  // 82: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	43,  // 83: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	43,  // 84: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	42,  // 85: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	42,  // 86: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	61,  // 87: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
-	43,  // 88: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
-	43,  // 89: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
-	42,  // 90: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
-	62,  // 91: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
-	43,  // 92: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	43,  // 93: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	63,  // 94: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
-	43,  // 95: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.v1.Empty
-	64,  // 96: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
-	65,  // 97: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
-	66,  // 98: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	67,  // 99: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	68,  // 100: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	42,  // 101: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	43,  // 102: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	42,  // 103: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	69,  // 104: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	70,  // 105: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	71,  // 106: ferry.forward.v1.Node.ExpectRetries:input_type -> ferry.forward.v1.ExpectedRetries
-	72,  // 107: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
-	73,  // 108: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	74,  // 109: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	75,  // 110: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	43,  // 111: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	76,  // 112: ferry.forward.v1.Leader.ClaimUnanswered:output_type -> ferry.forward.v1.UnansweredClaim
-	77,  // 113: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	43,  // 114: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	78,  // 115: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	43,  // 116: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	43,  // 117: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	43,  // 118: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	43,  // 119: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	43,  // 120: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	79,  // 121: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	43,  // 122: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	43,  // 123: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	80,  // 124: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	81,  // 125: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	82,  // 126: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	43,  // 127: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	43,  // 128: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	83,  // 129: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	84,  // 130: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	85,  // 131: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
-	84,  // 132: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	84,  // 133: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	86,  // 134: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	84,  // 135: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	84,  // 136: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	43,  // 137: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	87,  // 138: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	87,  // 139: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	87,  // 140: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	88,  // 141: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	89,  // 142: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
-	69,  // 143: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
-	43,  // 144: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	43,  // 145: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	90,  // 146: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	91,  // 147: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	92,  // 148: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	93,  // 149: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	93,  // 150: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	43,  // 151: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	94,  // 152: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	93,  // 153: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	95,  // 154: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	43,  // 155: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	43,  // 156: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	42,  // 157: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	96,  // 158: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	43,  // 159: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
-	97,  // 160: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
-	1,   // 161: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	98,  // 162: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	99,  // 163: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	100, // 164: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	101, // 165: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	102, // 166: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	103, // 167: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	104, // 168: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	103, // 169: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
-	104, // 170: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
-	105, // 171: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
-	106, // 172: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
-	51,  // 173: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
-	107, // 174: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
-	108, // 175: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	109, // 176: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	110, // 177: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	111, // 178: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	112, // 179: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	113, // 180: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	112, // 181: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
-	113, // 182: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
-	114, // 183: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
-	115, // 184: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	116, // 185: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	84,  // 186: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	43,  // 187: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	117, // 188: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	118, // 189: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	119, // 190: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
-	120, // 191: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
-	121, // 192: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
-	122, // 193: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
-	93,  // 194: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
-	84,  // 195: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	123, // 196: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	63,  // 197: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
-	124, // 198: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
-	125, // 199: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
-	125, // 200: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
-	126, // 201: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	127, // 202: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	126, // 203: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	128, // 204: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	129, // 205: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	130, // 206: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	43,  // 207: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	69,  // 208: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	43,  // 209: ferry.forward.v1.Node.ExpectRetries:output_type -> ferry.v1.Empty
-	131, // 210: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
-	132, // 211: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	133, // 212: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	110, // [110:213] is the sub-list for method output_type
-	7,   // [7:110] is the sub-list for method input_type
+	11,  // 18: ferry.forward.v1.Leader.Peek:input_type -> ferry.v1.ReceiveRequest
+	11,  // 19: ferry.forward.v1.Leader.Watch:input_type -> ferry.v1.ReceiveRequest
+	16,  // 20: ferry.forward.v1.Leader.NoteStrayKeys:input_type -> ferry.v1.Name
+	16,  // 21: ferry.forward.v1.Leader.HasStrayKeys:input_type -> ferry.v1.Name
+	17,  // 22: ferry.forward.v1.Leader.LogEnd:input_type -> ferry.v1.Empty
+	18,  // 23: ferry.forward.v1.Leader.TimersStoredAt:input_type -> ferry.v1.CancelRequest
+	19,  // 24: ferry.forward.v1.Leader.ReplaceStrays:input_type -> ferry.forward.v1.StrayReplace
+	20,  // 25: ferry.forward.v1.Leader.CountUndecided:input_type -> ferry.v1.EndTransactionRequest
+	21,  // 26: ferry.forward.v1.Leader.CheckLiteSync:input_type -> ferry.v1.SyncLiteRequest
+	22,  // 27: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
+	23,  // 28: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
+	24,  // 29: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
+	25,  // 30: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
+	26,  // 31: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
+	27,  // 32: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
+	28,  // 33: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
+	29,  // 34: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
+	30,  // 35: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
+	31,  // 36: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
+	32,  // 37: ferry.forward.v1.Leader.PlanReposition:input_type -> ferry.v1.ResetRequest
+	6,   // 38: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	6,   // 39: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	3,   // 40: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
+	33,  // 41: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	33,  // 42: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	34,  // 43: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	35,  // 44: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	35,  // 45: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	36,  // 46: ferry.forward.v1.Leader.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	37,  // 47: ferry.forward.v1.Leader.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	36,  // 48: ferry.forward.v1.Leader.PlanSweep:input_type -> ferry.v1.DeadLetterSweep
+	35,  // 49: ferry.forward.v1.Leader.ListRedriven:input_type -> ferry.v1.DeadLetterSelection
+	21,  // 50: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	38,  // 51: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	20,  // 52: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	18,  // 53: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	39,  // 54: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	40,  // 55: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	40,  // 56: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	41,  // 57: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	42,  // 58: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	41,  // 59: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	43,  // 60: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	44,  // 61: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	16,  // 62: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	44,  // 63: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	17,  // 64: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	17,  // 65: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
+	45,  // 66: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
+	17,  // 67: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
+	17,  // 68: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	46,  // 69: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	47,  // 70: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	16,  // 71: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	16,  // 72: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	48,  // 73: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	48,  // 74: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	49,  // 75: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
+	49,  // 76: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
+	50,  // 77: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
+	51,  // 78: ferry.forward.v1.Leader.ReadFigures:input_type -> ferry.forward.v1.FiguresRequest
+	52,  // 79: ferry.forward.v1.Leader.CountHolders:input_type -> ferry.forward.v1.Holders
+	53,  // 80: ferry.forward.v1.Leader.ReadRows:input_type -> ferry.forward.v1.RowsRequest
+	48,  // 81: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	54,  // 82: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	55,  // 83: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	56,  // 84: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	57,  // 85: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	58,  // 86: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	57,  // 87: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
+	58,  // 88: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	59,  // 89: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
+	60,  // 90: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	61,  // 91: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	17,  // 92: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	17,  // 93: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	16,  // 94: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	16,  // 95: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	62,  // 96: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
+	17,  // 97: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
+	17,  // 98: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
+	16,  // 99: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
+	63,  // 100: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
+	17,  // 101: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	17,  // 102: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	64,  // 103: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
+	17,  // 104: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.v1.Empty
+	65,  // 105: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
+	66,  // 106: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
+	67,  // 107: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	68,  // 108: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	69,  // 109: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	16,  // 110: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	70,  // 111: ferry.forward.v1.Node.ShardArrival:input_type -> ferry.forward.v1.ClientOnShard
+	17,  // 112: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	16,  // 113: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	71,  // 114: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	72,  // 115: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	73,  // 116: ferry.forward.v1.Node.ExpectRetries:input_type -> ferry.forward.v1.ExpectedRetries
+	74,  // 117: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
+	75,  // 118: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	76,  // 119: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	77,  // 120: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	17,  // 121: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	78,  // 122: ferry.forward.v1.Leader.ClaimUnanswered:output_type -> ferry.forward.v1.UnansweredClaim
+	79,  // 123: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	17,  // 124: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	80,  // 125: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	17,  // 126: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	17,  // 127: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	17,  // 128: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	17,  // 129: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	17,  // 130: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	81,  // 131: ferry.forward.v1.Leader.Peek:output_type -> ferry.forward.v1.Prospect
+	81,  // 132: ferry.forward.v1.Leader.Watch:output_type -> ferry.forward.v1.Prospect
+	17,  // 133: ferry.forward.v1.Leader.NoteStrayKeys:output_type -> ferry.v1.Empty
+	82,  // 134: ferry.forward.v1.Leader.HasStrayKeys:output_type -> ferry.forward.v1.StrayKeys
+	83,  // 135: ferry.forward.v1.Leader.LogEnd:output_type -> ferry.state.v1.Moment
+	84,  // 136: ferry.forward.v1.Leader.TimersStoredAt:output_type -> ferry.forward.v1.StoredTimes
+	85,  // 137: ferry.forward.v1.Leader.ReplaceStrays:output_type -> ferry.forward.v1.Counts
+	86,  // 138: ferry.forward.v1.Leader.CountUndecided:output_type -> ferry.forward.v1.Count
+	86,  // 139: ferry.forward.v1.Leader.CheckLiteSync:output_type -> ferry.forward.v1.Count
+	87,  // 140: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	17,  // 141: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	17,  // 142: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	88,  // 143: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	89,  // 144: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	90,  // 145: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	17,  // 146: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	17,  // 147: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	91,  // 148: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	92,  // 149: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	93,  // 150: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
+	92,  // 151: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	92,  // 152: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	94,  // 153: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	92,  // 154: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	92,  // 155: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	17,  // 156: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	95,  // 157: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	95,  // 158: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	95,  // 159: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	96,  // 160: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	97,  // 161: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
+	71,  // 162: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
+	17,  // 163: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	17,  // 164: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	98,  // 165: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	99,  // 166: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	100, // 167: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	101, // 168: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	101, // 169: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	17,  // 170: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	102, // 171: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	101, // 172: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	103, // 173: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	17,  // 174: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	17,  // 175: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	16,  // 176: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	104, // 177: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	17,  // 178: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
+	105, // 179: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
+	1,   // 180: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	106, // 181: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	107, // 182: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	108, // 183: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	109, // 184: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	110, // 185: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	111, // 186: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	112, // 187: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	111, // 188: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
+	112, // 189: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
+	113, // 190: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
+	114, // 191: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
+	52,  // 192: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
+	115, // 193: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
+	116, // 194: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	117, // 195: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	118, // 196: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	119, // 197: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	120, // 198: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	121, // 199: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	120, // 200: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
+	121, // 201: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
+	122, // 202: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
+	123, // 203: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	124, // 204: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	92,  // 205: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	17,  // 206: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	125, // 207: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	126, // 208: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	127, // 209: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
+	128, // 210: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
+	129, // 211: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
+	130, // 212: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
+	101, // 213: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
+	92,  // 214: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	83,  // 215: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	64,  // 216: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
+	131, // 217: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
+	132, // 218: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
+	132, // 219: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
+	133, // 220: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	134, // 221: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	133, // 222: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	135, // 223: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	135, // 224: ferry.forward.v1.Node.ShardArrival:output_type -> ferry.state.v1.Join
+	136, // 225: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	137, // 226: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	17,  // 227: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	71,  // 228: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	17,  // 229: ferry.forward.v1.Node.ExpectRetries:output_type -> ferry.v1.Empty
+	138, // 230: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
+	139, // 231: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	140, // 232: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	120, // [120:233] is the sub-list for method output_type
+	7,   // [7:120] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name
 	5,   // [5:6] is the sub-list for extension extendee
 	0,   // [0:5] is the sub-list for field type_name
@@ -920,6 +967,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 	file_ferry_forward_v1_reads_proto_init()
 	file_ferry_forward_v1_routing_proto_init()
 	file_ferry_forward_v1_sightings_proto_init()
+	file_ferry_forward_v1_spread_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

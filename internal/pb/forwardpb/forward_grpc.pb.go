@@ -41,6 +41,15 @@ const (
 	Leader_TakeBack_FullMethodName              = "/ferry.forward.v1.Leader/TakeBack"
 	Leader_Presence_FullMethodName              = "/ferry.forward.v1.Leader/Presence"
 	Leader_LeaveGroup_FullMethodName            = "/ferry.forward.v1.Leader/LeaveGroup"
+	Leader_Peek_FullMethodName                  = "/ferry.forward.v1.Leader/Peek"
+	Leader_Watch_FullMethodName                 = "/ferry.forward.v1.Leader/Watch"
+	Leader_NoteStrayKeys_FullMethodName         = "/ferry.forward.v1.Leader/NoteStrayKeys"
+	Leader_HasStrayKeys_FullMethodName          = "/ferry.forward.v1.Leader/HasStrayKeys"
+	Leader_LogEnd_FullMethodName                = "/ferry.forward.v1.Leader/LogEnd"
+	Leader_TimersStoredAt_FullMethodName        = "/ferry.forward.v1.Leader/TimersStoredAt"
+	Leader_ReplaceStrays_FullMethodName         = "/ferry.forward.v1.Leader/ReplaceStrays"
+	Leader_CountUndecided_FullMethodName        = "/ferry.forward.v1.Leader/CountUndecided"
+	Leader_CheckLiteSync_FullMethodName         = "/ferry.forward.v1.Leader/CheckLiteSync"
 	Leader_Pull_FullMethodName                  = "/ferry.forward.v1.Leader/Pull"
 	Leader_Commit_FullMethodName                = "/ferry.forward.v1.Leader/Commit"
 	Leader_SendBack_FullMethodName              = "/ferry.forward.v1.Leader/SendBack"
@@ -142,6 +151,23 @@ type LeaderClient interface {
 	TakeBack(ctx context.Context, in *apipb.AckRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
 	Presence(ctx context.Context, in *apipb.Presence, opts ...grpc.CallOption) (*apipb.Empty, error)
 	LeaveGroup(ctx context.Context, in *apipb.LeaveRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
+	// The calls for a topic of several shards. Peek does all that a receive would but lease, and
+	// does not wait.
+	Peek(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*Prospect, error)
+	// Peek, which waits until there is a prospect.
+	Watch(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*Prospect, error)
+	NoteStrayKeys(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.Empty, error)
+	HasStrayKeys(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*StrayKeys, error)
+	// Returns, in position, where the commit log ends.
+	LogEnd(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*statepb.Moment, error)
+	TimersStoredAt(ctx context.Context, in *apipb.CancelRequest, opts ...grpc.CallOption) (*StoredTimes, error)
+	// Returns how many timers it cancelled for each key.
+	ReplaceStrays(ctx context.Context, in *StrayReplace, opts ...grpc.CallOption) (*Counts, error)
+	// Counts the undecided transactions that have the request's message id.
+	CountUndecided(ctx context.Context, in *apipb.EndTransactionRequest, opts ...grpc.CallOption) (*Count, error)
+	// Refuses a sync that could not bind its group, and else counts the subscriptions that its client
+	// would have here after an add.
+	CheckLiteSync(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*Count, error)
 	// The calls of classic consumers. See queues.proto.
 	Pull(ctx context.Context, in *PullRequest, opts ...grpc.CallOption) (*PullResponse, error)
 	Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
@@ -361,6 +387,96 @@ func (c *leaderClient) LeaveGroup(ctx context.Context, in *apipb.LeaveRequest, o
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.Empty)
 	err := c.cc.Invoke(ctx, Leader_LeaveGroup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) Peek(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*Prospect, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Prospect)
+	err := c.cc.Invoke(ctx, Leader_Peek_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) Watch(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*Prospect, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Prospect)
+	err := c.cc.Invoke(ctx, Leader_Watch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) NoteStrayKeys(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_NoteStrayKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) HasStrayKeys(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*StrayKeys, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StrayKeys)
+	err := c.cc.Invoke(ctx, Leader_HasStrayKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) LogEnd(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*statepb.Moment, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(statepb.Moment)
+	err := c.cc.Invoke(ctx, Leader_LogEnd_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) TimersStoredAt(ctx context.Context, in *apipb.CancelRequest, opts ...grpc.CallOption) (*StoredTimes, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StoredTimes)
+	err := c.cc.Invoke(ctx, Leader_TimersStoredAt_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ReplaceStrays(ctx context.Context, in *StrayReplace, opts ...grpc.CallOption) (*Counts, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Counts)
+	err := c.cc.Invoke(ctx, Leader_ReplaceStrays_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) CountUndecided(ctx context.Context, in *apipb.EndTransactionRequest, opts ...grpc.CallOption) (*Count, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Count)
+	err := c.cc.Invoke(ctx, Leader_CountUndecided_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) CheckLiteSync(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*Count, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Count)
+	err := c.cc.Invoke(ctx, Leader_CheckLiteSync_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -1150,6 +1266,23 @@ type LeaderServer interface {
 	TakeBack(context.Context, *apipb.AckRequest) (*apipb.Empty, error)
 	Presence(context.Context, *apipb.Presence) (*apipb.Empty, error)
 	LeaveGroup(context.Context, *apipb.LeaveRequest) (*apipb.Empty, error)
+	// The calls for a topic of several shards. Peek does all that a receive would but lease, and
+	// does not wait.
+	Peek(context.Context, *apipb.ReceiveRequest) (*Prospect, error)
+	// Peek, which waits until there is a prospect.
+	Watch(context.Context, *apipb.ReceiveRequest) (*Prospect, error)
+	NoteStrayKeys(context.Context, *apipb.Name) (*apipb.Empty, error)
+	HasStrayKeys(context.Context, *apipb.Name) (*StrayKeys, error)
+	// Returns, in position, where the commit log ends.
+	LogEnd(context.Context, *apipb.Empty) (*statepb.Moment, error)
+	TimersStoredAt(context.Context, *apipb.CancelRequest) (*StoredTimes, error)
+	// Returns how many timers it cancelled for each key.
+	ReplaceStrays(context.Context, *StrayReplace) (*Counts, error)
+	// Counts the undecided transactions that have the request's message id.
+	CountUndecided(context.Context, *apipb.EndTransactionRequest) (*Count, error)
+	// Refuses a sync that could not bind its group, and else counts the subscriptions that its client
+	// would have here after an add.
+	CheckLiteSync(context.Context, *apipb.SyncLiteRequest) (*Count, error)
 	// The calls of classic consumers. See queues.proto.
 	Pull(context.Context, *PullRequest) (*PullResponse, error)
 	Commit(context.Context, *CommitRequest) (*apipb.Empty, error)
@@ -1296,6 +1429,33 @@ func (UnimplementedLeaderServer) Presence(context.Context, *apipb.Presence) (*ap
 }
 func (UnimplementedLeaderServer) LeaveGroup(context.Context, *apipb.LeaveRequest) (*apipb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method LeaveGroup not implemented")
+}
+func (UnimplementedLeaderServer) Peek(context.Context, *apipb.ReceiveRequest) (*Prospect, error) {
+	return nil, status.Error(codes.Unimplemented, "method Peek not implemented")
+}
+func (UnimplementedLeaderServer) Watch(context.Context, *apipb.ReceiveRequest) (*Prospect, error) {
+	return nil, status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedLeaderServer) NoteStrayKeys(context.Context, *apipb.Name) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method NoteStrayKeys not implemented")
+}
+func (UnimplementedLeaderServer) HasStrayKeys(context.Context, *apipb.Name) (*StrayKeys, error) {
+	return nil, status.Error(codes.Unimplemented, "method HasStrayKeys not implemented")
+}
+func (UnimplementedLeaderServer) LogEnd(context.Context, *apipb.Empty) (*statepb.Moment, error) {
+	return nil, status.Error(codes.Unimplemented, "method LogEnd not implemented")
+}
+func (UnimplementedLeaderServer) TimersStoredAt(context.Context, *apipb.CancelRequest) (*StoredTimes, error) {
+	return nil, status.Error(codes.Unimplemented, "method TimersStoredAt not implemented")
+}
+func (UnimplementedLeaderServer) ReplaceStrays(context.Context, *StrayReplace) (*Counts, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplaceStrays not implemented")
+}
+func (UnimplementedLeaderServer) CountUndecided(context.Context, *apipb.EndTransactionRequest) (*Count, error) {
+	return nil, status.Error(codes.Unimplemented, "method CountUndecided not implemented")
+}
+func (UnimplementedLeaderServer) CheckLiteSync(context.Context, *apipb.SyncLiteRequest) (*Count, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckLiteSync not implemented")
 }
 func (UnimplementedLeaderServer) Pull(context.Context, *PullRequest) (*PullResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Pull not implemented")
@@ -1739,6 +1899,168 @@ func _Leader_LeaveGroup_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).LeaveGroup(ctx, req.(*apipb.LeaveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_Peek_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ReceiveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).Peek(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_Peek_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).Peek(ctx, req.(*apipb.ReceiveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_Watch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ReceiveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).Watch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_Watch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).Watch(ctx, req.(*apipb.ReceiveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_NoteStrayKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Name)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).NoteStrayKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_NoteStrayKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).NoteStrayKeys(ctx, req.(*apipb.Name))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_HasStrayKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Name)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).HasStrayKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_HasStrayKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).HasStrayKeys(ctx, req.(*apipb.Name))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_LogEnd_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).LogEnd(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_LogEnd_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).LogEnd(ctx, req.(*apipb.Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_TimersStoredAt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.CancelRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).TimersStoredAt(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_TimersStoredAt_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).TimersStoredAt(ctx, req.(*apipb.CancelRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ReplaceStrays_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StrayReplace)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ReplaceStrays(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ReplaceStrays_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ReplaceStrays(ctx, req.(*StrayReplace))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_CountUndecided_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.EndTransactionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).CountUndecided(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_CountUndecided_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).CountUndecided(ctx, req.(*apipb.EndTransactionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_CheckLiteSync_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.SyncLiteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).CheckLiteSync(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_CheckLiteSync_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).CheckLiteSync(ctx, req.(*apipb.SyncLiteRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -3163,6 +3485,42 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_LeaveGroup_Handler,
 		},
 		{
+			MethodName: "Peek",
+			Handler:    _Leader_Peek_Handler,
+		},
+		{
+			MethodName: "Watch",
+			Handler:    _Leader_Watch_Handler,
+		},
+		{
+			MethodName: "NoteStrayKeys",
+			Handler:    _Leader_NoteStrayKeys_Handler,
+		},
+		{
+			MethodName: "HasStrayKeys",
+			Handler:    _Leader_HasStrayKeys_Handler,
+		},
+		{
+			MethodName: "LogEnd",
+			Handler:    _Leader_LogEnd_Handler,
+		},
+		{
+			MethodName: "TimersStoredAt",
+			Handler:    _Leader_TimersStoredAt_Handler,
+		},
+		{
+			MethodName: "ReplaceStrays",
+			Handler:    _Leader_ReplaceStrays_Handler,
+		},
+		{
+			MethodName: "CountUndecided",
+			Handler:    _Leader_CountUndecided_Handler,
+		},
+		{
+			MethodName: "CheckLiteSync",
+			Handler:    _Leader_CheckLiteSync_Handler,
+		},
+		{
 			MethodName: "Pull",
 			Handler:    _Leader_Pull_Handler,
 		},
@@ -3480,6 +3838,7 @@ const (
 	Node_Producers_FullMethodName        = "/ferry.forward.v1.Node/Producers"
 	Node_PushReply_FullMethodName        = "/ferry.forward.v1.Node/PushReply"
 	Node_Arrival_FullMethodName          = "/ferry.forward.v1.Node/Arrival"
+	Node_ShardArrival_FullMethodName     = "/ferry.forward.v1.Node/ShardArrival"
 	Node_ReportAttendance_FullMethodName = "/ferry.forward.v1.Node/ReportAttendance"
 	Node_ListConsumers_FullMethodName    = "/ferry.forward.v1.Node/ListConsumers"
 	Node_Rebalance_FullMethodName        = "/ferry.forward.v1.Node/Rebalance"
@@ -3510,6 +3869,8 @@ type NodeClient interface {
 	PushReply(ctx context.Context, in *Reply, opts ...grpc.CallOption) (*apipb.NoticeOutcome, error)
 	// Returns, in since, the moment of a client's first route query to this node, if that was recent.
 	Arrival(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*statepb.Join, error)
+	// Arrival, for a shard other than 0.
+	ShardArrival(ctx context.Context, in *ClientOnShard, opts ...grpc.CallOption) (*statepb.Join, error)
 	// The next four are about the classic consumers that are connected to this node.
 	ReportAttendance(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Attendance, error)
 	ListConsumers(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*ConnectedConsumers, error)
@@ -3608,6 +3969,16 @@ func (c *nodeClient) Arrival(ctx context.Context, in *apipb.Name, opts ...grpc.C
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(statepb.Join)
 	err := c.cc.Invoke(ctx, Node_Arrival_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) ShardArrival(ctx context.Context, in *ClientOnShard, opts ...grpc.CallOption) (*statepb.Join, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(statepb.Join)
+	err := c.cc.Invoke(ctx, Node_ShardArrival_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -3714,6 +4085,8 @@ type NodeServer interface {
 	PushReply(context.Context, *Reply) (*apipb.NoticeOutcome, error)
 	// Returns, in since, the moment of a client's first route query to this node, if that was recent.
 	Arrival(context.Context, *apipb.Name) (*statepb.Join, error)
+	// Arrival, for a shard other than 0.
+	ShardArrival(context.Context, *ClientOnShard) (*statepb.Join, error)
 	// The next four are about the classic consumers that are connected to this node.
 	ReportAttendance(context.Context, *apipb.Empty) (*Attendance, error)
 	ListConsumers(context.Context, *apipb.Name) (*ConnectedConsumers, error)
@@ -3760,6 +4133,9 @@ func (UnimplementedNodeServer) PushReply(context.Context, *Reply) (*apipb.Notice
 }
 func (UnimplementedNodeServer) Arrival(context.Context, *apipb.Name) (*statepb.Join, error) {
 	return nil, status.Error(codes.Unimplemented, "method Arrival not implemented")
+}
+func (UnimplementedNodeServer) ShardArrival(context.Context, *ClientOnShard) (*statepb.Join, error) {
+	return nil, status.Error(codes.Unimplemented, "method ShardArrival not implemented")
 }
 func (UnimplementedNodeServer) ReportAttendance(context.Context, *apipb.Empty) (*Attendance, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReportAttendance not implemented")
@@ -3949,6 +4325,24 @@ func _Node_Arrival_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_ShardArrival_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClientOnShard)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ShardArrival(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ShardArrival_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ShardArrival(ctx, req.(*ClientOnShard))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Node_ReportAttendance_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.Empty)
 	if err := dec(in); err != nil {
@@ -4131,6 +4525,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Arrival",
 			Handler:    _Node_Arrival_Handler,
+		},
+		{
+			MethodName: "ShardArrival",
+			Handler:    _Node_ShardArrival_Handler,
 		},
 		{
 			MethodName: "ReportAttendance",

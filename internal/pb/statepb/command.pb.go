@@ -139,6 +139,7 @@ type Command struct {
 	//	*Command_Forget
 	//	*Command_Join
 	//	*Command_ListQueues
+	//	*Command_NoteStrayKeys
 	//	*Command_Pull
 	//	*Command_Commit
 	//	*Command_SendBack
@@ -572,6 +573,15 @@ func (x *Command) GetListQueues() *apipb.Name {
 	return nil
 }
 
+func (x *Command) GetNoteStrayKeys() *apipb.Name {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_NoteStrayKeys); ok {
+			return x.NoteStrayKeys
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetPull() *Pull {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Pull); ok {
@@ -950,6 +960,11 @@ type Command_ListQueues struct {
 	ListQueues *apipb.Name `protobuf:"bytes,38,opt,name=list_queues,json=listQueues,proto3,oneof"`
 }
 
+type Command_NoteStrayKeys struct {
+	// Sets a topic's stray_keys.
+	NoteStrayKeys *apipb.Name `protobuf:"bytes,120,opt,name=note_stray_keys,json=noteStrayKeys,proto3,oneof"`
+}
+
 type Command_Pull struct {
 	Pull *Pull `protobuf:"bytes,39,opt,name=pull,proto3,oneof"`
 }
@@ -1124,6 +1139,8 @@ func (*Command_Forget) isCommand_Kind() {}
 func (*Command_Join) isCommand_Kind() {}
 
 func (*Command_ListQueues) isCommand_Kind() {}
+
+func (*Command_NoteStrayKeys) isCommand_Kind() {}
 
 func (*Command_Pull) isCommand_Kind() {}
 
@@ -4187,7 +4204,7 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x1eferry/state/v1/placement.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xd5\x1d\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x1eferry/state/v1/placement.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\x8f\x1e\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
@@ -4239,7 +4256,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06forget\x18$ \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\x06forget\x12*\n" +
 	"\x04join\x18% \x01(\v2\x14.ferry.state.v1.JoinH\x00R\x04join\x121\n" +
 	"\vlist_queues\x18& \x01(\v2\x0e.ferry.v1.NameH\x00R\n" +
-	"listQueues\x12*\n" +
+	"listQueues\x128\n" +
+	"\x0fnote_stray_keys\x18x \x01(\v2\x0e.ferry.v1.NameH\x00R\rnoteStrayKeys\x12*\n" +
 	"\x04pull\x18' \x01(\v2\x14.ferry.state.v1.PullH\x00R\x04pull\x120\n" +
 	"\x06commit\x18( \x01(\v2\x16.ferry.state.v1.CommitH\x00R\x06commit\x127\n" +
 	"\tsend_back\x18) \x01(\v2\x18.ferry.state.v1.SendBackH\x00R\bsendBack\x12-\n" +
@@ -4675,80 +4693,81 @@ var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	54,  // 35: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
 	21,  // 36: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
 	46,  // 37: ferry.state.v1.Command.list_queues:type_name -> ferry.v1.Name
-	55,  // 38: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
-	56,  // 39: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
-	57,  // 40: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
-	58,  // 41: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
-	59,  // 42: ferry.state.v1.Command.count_reads:type_name -> ferry.state.v1.CountReads
-	60,  // 43: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
-	61,  // 44: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
-	62,  // 45: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
-	63,  // 46: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
-	64,  // 47: ferry.state.v1.Command.place:type_name -> ferry.state.v1.Place
-	65,  // 48: ferry.state.v1.Command.report_shard:type_name -> ferry.state.v1.ReportShard
-	7,   // 49: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
-	14,  // 50: ferry.state.v1.Command.put_schedule:type_name -> ferry.state.v1.PutSchedule
-	12,  // 51: ferry.state.v1.Command.delete_schedule:type_name -> ferry.state.v1.ScheduleRevision
-	15,  // 52: ferry.state.v1.Command.trigger_schedule:type_name -> ferry.state.v1.TriggerSchedule
-	16,  // 53: ferry.state.v1.Command.fire_schedules:type_name -> ferry.state.v1.FireSchedules
-	66,  // 54: ferry.state.v1.Command.split:type_name -> ferry.state.v1.Split
-	67,  // 55: ferry.state.v1.Command.fill_catalog:type_name -> ferry.state.v1.FillCatalog
-	68,  // 56: ferry.state.v1.Command.follow_catalog:type_name -> ferry.state.v1.FollowCatalog
-	69,  // 57: ferry.state.v1.Command.confirm_shard:type_name -> ferry.state.v1.ConfirmShard
-	70,  // 58: ferry.state.v1.Command.use_names:type_name -> ferry.state.v1.UseNames
-	71,  // 59: ferry.state.v1.Command.adopt:type_name -> ferry.state.v1.Adopt
-	72,  // 60: ferry.state.v1.Command.claim_schedule:type_name -> ferry.state.v1.ScheduleClaim
-	73,  // 61: ferry.state.v1.Command.void_claims:type_name -> ferry.state.v1.ScheduleClaims
-	73,  // 62: ferry.state.v1.Command.drop_claims:type_name -> ferry.state.v1.ScheduleClaims
-	74,  // 63: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	75,  // 64: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	76,  // 65: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	46,  // 66: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	6,   // 67: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	77,  // 68: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	78,  // 69: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
-	6,   // 70: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
-	39,  // 71: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	9,   // 72: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	9,   // 73: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	12,  // 74: ferry.state.v1.PutSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
-	6,   // 75: ferry.state.v1.PutSchedule.message:type_name -> ferry.state.v1.Produced
-	13,  // 76: ferry.state.v1.PutSchedule.timing:type_name -> ferry.state.v1.Timing
-	12,  // 77: ferry.state.v1.TriggerSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
-	17,  // 78: ferry.state.v1.FireSchedules.ticks:type_name -> ferry.state.v1.Tick
-	79,  // 79: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	27,  // 80: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	22,  // 81: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	40,  // 82: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	27,  // 83: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	27,  // 84: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	41,  // 85: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	42,  // 86: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	49,  // 87: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	80,  // 88: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	37,  // 89: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	38,  // 90: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	80,  // 91: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	81,  // 92: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	82,  // 93: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	83,  // 94: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	48,  // 95: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	36,  // 96: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	84,  // 97: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	85,  // 98: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	35,  // 99: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	86,  // 100: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	87,  // 101: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
-	88,  // 102: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
-	72,  // 103: ferry.state.v1.Result.claims:type_name -> ferry.state.v1.ScheduleClaim
-	80,  // 104: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,   // 105: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	89,  // 106: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
-	107, // [107:107] is the sub-list for method output_type
-	107, // [107:107] is the sub-list for method input_type
-	107, // [107:107] is the sub-list for extension type_name
-	107, // [107:107] is the sub-list for extension extendee
-	0,   // [0:107] is the sub-list for field type_name
+	46,  // 38: ferry.state.v1.Command.note_stray_keys:type_name -> ferry.v1.Name
+	55,  // 39: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
+	56,  // 40: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
+	57,  // 41: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
+	58,  // 42: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
+	59,  // 43: ferry.state.v1.Command.count_reads:type_name -> ferry.state.v1.CountReads
+	60,  // 44: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
+	61,  // 45: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
+	62,  // 46: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
+	63,  // 47: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
+	64,  // 48: ferry.state.v1.Command.place:type_name -> ferry.state.v1.Place
+	65,  // 49: ferry.state.v1.Command.report_shard:type_name -> ferry.state.v1.ReportShard
+	7,   // 50: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
+	14,  // 51: ferry.state.v1.Command.put_schedule:type_name -> ferry.state.v1.PutSchedule
+	12,  // 52: ferry.state.v1.Command.delete_schedule:type_name -> ferry.state.v1.ScheduleRevision
+	15,  // 53: ferry.state.v1.Command.trigger_schedule:type_name -> ferry.state.v1.TriggerSchedule
+	16,  // 54: ferry.state.v1.Command.fire_schedules:type_name -> ferry.state.v1.FireSchedules
+	66,  // 55: ferry.state.v1.Command.split:type_name -> ferry.state.v1.Split
+	67,  // 56: ferry.state.v1.Command.fill_catalog:type_name -> ferry.state.v1.FillCatalog
+	68,  // 57: ferry.state.v1.Command.follow_catalog:type_name -> ferry.state.v1.FollowCatalog
+	69,  // 58: ferry.state.v1.Command.confirm_shard:type_name -> ferry.state.v1.ConfirmShard
+	70,  // 59: ferry.state.v1.Command.use_names:type_name -> ferry.state.v1.UseNames
+	71,  // 60: ferry.state.v1.Command.adopt:type_name -> ferry.state.v1.Adopt
+	72,  // 61: ferry.state.v1.Command.claim_schedule:type_name -> ferry.state.v1.ScheduleClaim
+	73,  // 62: ferry.state.v1.Command.void_claims:type_name -> ferry.state.v1.ScheduleClaims
+	73,  // 63: ferry.state.v1.Command.drop_claims:type_name -> ferry.state.v1.ScheduleClaims
+	74,  // 64: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	75,  // 65: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	76,  // 66: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	46,  // 67: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,   // 68: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	77,  // 69: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	78,  // 70: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
+	6,   // 71: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
+	39,  // 72: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	9,   // 73: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	9,   // 74: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	12,  // 75: ferry.state.v1.PutSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
+	6,   // 76: ferry.state.v1.PutSchedule.message:type_name -> ferry.state.v1.Produced
+	13,  // 77: ferry.state.v1.PutSchedule.timing:type_name -> ferry.state.v1.Timing
+	12,  // 78: ferry.state.v1.TriggerSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
+	17,  // 79: ferry.state.v1.FireSchedules.ticks:type_name -> ferry.state.v1.Tick
+	79,  // 80: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	27,  // 81: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	22,  // 82: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	40,  // 83: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	27,  // 84: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	27,  // 85: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	41,  // 86: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	42,  // 87: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	49,  // 88: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	80,  // 89: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	37,  // 90: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	38,  // 91: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	80,  // 92: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	81,  // 93: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	82,  // 94: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	83,  // 95: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	48,  // 96: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	36,  // 97: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	84,  // 98: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	85,  // 99: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	35,  // 100: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	86,  // 101: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	87,  // 102: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
+	88,  // 103: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
+	72,  // 104: ferry.state.v1.Result.claims:type_name -> ferry.state.v1.ScheduleClaim
+	80,  // 105: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,   // 106: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	89,  // 107: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	108, // [108:108] is the sub-list for method output_type
+	108, // [108:108] is the sub-list for method input_type
+	108, // [108:108] is the sub-list for extension type_name
+	108, // [108:108] is the sub-list for extension extendee
+	0,   // [0:108] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -4798,6 +4817,7 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_Forget)(nil),
 		(*Command_Join)(nil),
 		(*Command_ListQueues)(nil),
+		(*Command_NoteStrayKeys)(nil),
 		(*Command_Pull)(nil),
 		(*Command_Commit)(nil),
 		(*Command_SendBack)(nil),

@@ -829,8 +829,10 @@ type Topic struct {
 	Revision uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
 	// That of its creation, which tells apart the topics that have had one name. 0 is before the split.
 	CreatedRevision uint64 `protobuf:"varint,7,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// In a shard only: a key that belongs on this shard may be on a timer in another.
+	StrayKeys     bool `protobuf:"varint,20,opt,name=stray_keys,json=strayKeys,proto3" json:"stray_keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Topic) Reset() {
@@ -910,6 +912,13 @@ func (x *Topic) GetCreatedRevision() uint64 {
 		return x.CreatedRevision
 	}
 	return 0
+}
+
+func (x *Topic) GetStrayKeys() bool {
+	if x != nil {
+		return x.StrayKeys
+	}
+	return false
 }
 
 // A deleted topic or group, in the catalog. Its name cannot be used until the row is gone.
@@ -2768,7 +2777,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x06secret\x18\x04 \x01(\tR\x06secret\x12\x1b\n" +
 	"\tsecret_ms\x18\x05 \x01(\x03R\bsecretMs\x12'\n" +
 	"\x0fprevious_secret\x18\x06 \x01(\tR\x0epreviousSecret\x12$\n" +
-	"\x0egrace_until_ms\x18\a \x01(\x03R\fgraceUntilMs\"\xd8\x01\n" +
+	"\x0egrace_until_ms\x18\a \x01(\x03R\fgraceUntilMs\"\xf7\x01\n" +
 	"\x05Topic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
@@ -2777,7 +2786,9 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\x12\x16\n" +
 	"\x06shards\x18\x05 \x03(\rR\x06shards\x12\x1a\n" +
 	"\brevision\x18\x06 \x01(\x04R\brevision\x12)\n" +
-	"\x10created_revision\x18\a \x01(\x04R\x0fcreatedRevision\"i\n" +
+	"\x10created_revision\x18\a \x01(\x04R\x0fcreatedRevision\x12\x1d\n" +
+	"\n" +
+	"stray_keys\x18\x14 \x01(\bR\tstrayKeys\"i\n" +
 	"\tTombstone\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\bR\x05group\x12\x1a\n" +

@@ -311,6 +311,7 @@ func (m *Topic) CloneVT() *Topic {
 	r.CreatedMs = m.CreatedMs
 	r.Revision = m.Revision
 	r.CreatedRevision = m.CreatedRevision
+	r.StrayKeys = m.StrayKeys
 	if rhs := m.Config; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *apipb.TopicConfig }); ok {
 			r.Config = vtpb.CloneVT()
@@ -1634,6 +1635,18 @@ func (m *Topic) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.StrayKeys {
+		i--
+		if m.StrayKeys {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa0
 	}
 	if m.CreatedRevision != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CreatedRevision))
@@ -3591,6 +3604,9 @@ func (m *Topic) SizeVT() (n int) {
 	}
 	if m.CreatedRevision != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.CreatedRevision))
+	}
+	if m.StrayKeys {
+		n += 3
 	}
 	n += len(m.unknownFields)
 	return n
@@ -6561,6 +6577,26 @@ func (m *Topic) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field StrayKeys", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.StrayKeys = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -12934,6 +12970,26 @@ func (m *Topic) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field StrayKeys", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.StrayKeys = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
