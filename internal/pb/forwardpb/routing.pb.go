@@ -217,6 +217,7 @@ type Followed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Revision      uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	Room          *statepb.ShardRoom     `protobuf:"bytes,2,opt,name=room,proto3" json:"room,omitempty"`
+	Schedules     uint64                 `protobuf:"varint,3,opt,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +264,13 @@ func (x *Followed) GetRoom() *statepb.ShardRoom {
 		return x.Room
 	}
 	return nil
+}
+
+func (x *Followed) GetSchedules() uint64 {
+	if x != nil {
+		return x.Schedules
+	}
+	return 0
 }
 
 // A new schedule, whose name the catalog has given to the shard.
@@ -336,10 +344,11 @@ const file_ferry_forward_v1_routing_proto_rawDesc = "" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1d\n" +
 	"\n" +
 	"replica_id\x18\x02 \x01(\tR\treplicaId\x12!\n" +
-	"\fpeer_address\x18\x03 \x01(\tR\vpeerAddress\"U\n" +
+	"\fpeer_address\x18\x03 \x01(\tR\vpeerAddress\"s\n" +
 	"\bFollowed\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12-\n" +
-	"\x04room\x18\x02 \x01(\v2\x19.ferry.state.v1.ShardRoomR\x04room\"f\n" +
+	"\x04room\x18\x02 \x01(\v2\x19.ferry.state.v1.ShardRoomR\x04room\x12\x1c\n" +
+	"\tschedules\x18\x03 \x01(\x04R\tschedules\"f\n" +
 	"\x0fClaimedSchedule\x123\n" +
 	"\arequest\x18\x01 \x01(\v2\x19.ferry.v1.ScheduleRequestR\arequest\x12\x1e\n" +
 	"\n" +

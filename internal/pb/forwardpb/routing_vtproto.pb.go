@@ -89,6 +89,7 @@ func (m *Followed) CloneVT() *Followed {
 	}
 	r := new(Followed)
 	r.Revision = m.Revision
+	r.Schedules = m.Schedules
 	if rhs := m.Room; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *statepb.ShardRoom }); ok {
 			r.Room = vtpb.CloneVT()
@@ -338,6 +339,11 @@ func (m *Followed) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Schedules != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Schedules))
+		i--
+		dAtA[i] = 0x18
+	}
 	if m.Room != nil {
 		if vtmsg, ok := interface{}(m.Room).(interface {
 			MarshalToSizedBufferVT([]byte) (int, error)
@@ -511,6 +517,9 @@ func (m *Followed) SizeVT() (n int) {
 			l = proto.Size(m.Room)
 		}
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.Schedules != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Schedules))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1066,6 +1075,25 @@ func (m *Followed) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			iNdEx = postIndex
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Schedules", wireType)
+			}
+			m.Schedules = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Schedules |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -1745,6 +1773,25 @@ func (m *Followed) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			iNdEx = postIndex
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Schedules", wireType)
+			}
+			m.Schedules = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Schedules |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -327,13 +327,11 @@ type FollowCatalog struct {
 	Shard uint32                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
 	From  uint64                 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	// The next three replace those in Sharding. The revision is 0 unless the shard has now caught up.
-	Cursor   uint64          `protobuf:"varint,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
-	History  uint64          `protobuf:"varint,4,opt,name=history,proto3" json:"history,omitempty"`
-	Revision uint64          `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
-	Entries  []*CatalogEntry `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
-	Settings *apipb.Settings `protobuf:"bytes,7,opt,name=settings,proto3" json:"settings,omitempty"`
-	// The catalog's Sharding.lost.
-	Lost          []*Revisions `protobuf:"bytes,8,rep,name=lost,proto3" json:"lost,omitempty"`
+	Cursor        uint64          `protobuf:"varint,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	History       uint64          `protobuf:"varint,4,opt,name=history,proto3" json:"history,omitempty"`
+	Revision      uint64          `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	Entries       []*CatalogEntry `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
+	Settings      *apipb.Settings `protobuf:"bytes,7,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -413,13 +411,6 @@ func (x *FollowCatalog) GetEntries() []*CatalogEntry {
 func (x *FollowCatalog) GetSettings() *apipb.Settings {
 	if x != nil {
 		return x.Settings
-	}
-	return nil
-}
-
-func (x *FollowCatalog) GetLost() []*Revisions {
-	if x != nil {
-		return x.Lost
 	}
 	return nil
 }
@@ -789,7 +780,7 @@ const file_ferry_state_v1_catalog_proto_rawDesc = "" +
 	"\bsettings\x18\x04 \x01(\v2\x12.ferry.v1.SettingsR\bsettings\x12\x14\n" +
 	"\x05nodes\x18\x05 \x03(\tR\x05nodes\"?\n" +
 	"\x05Adopt\x126\n" +
-	"\aentries\x18\x01 \x03(\v2\x1c.ferry.state.v1.CatalogEntryR\aentries\"\x9e\x02\n" +
+	"\aentries\x18\x01 \x03(\v2\x1c.ferry.state.v1.CatalogEntryR\aentries\"\xef\x01\n" +
 	"\rFollowCatalog\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x16\n" +
@@ -797,8 +788,7 @@ const file_ferry_state_v1_catalog_proto_rawDesc = "" +
 	"\ahistory\x18\x04 \x01(\x04R\ahistory\x12\x1a\n" +
 	"\brevision\x18\x05 \x01(\x04R\brevision\x126\n" +
 	"\aentries\x18\x06 \x03(\v2\x1c.ferry.state.v1.CatalogEntryR\aentries\x12.\n" +
-	"\bsettings\x18\a \x01(\v2\x12.ferry.v1.SettingsR\bsettings\x12-\n" +
-	"\x04lost\x18\b \x03(\v2\x19.ferry.state.v1.RevisionsR\x04lost\"9\n" +
+	"\bsettings\x18\a \x01(\v2\x12.ferry.v1.SettingsR\bsettings\"9\n" +
 	"\tRevisions\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\x04R\x06before\"@\n" +
@@ -863,13 +853,12 @@ var file_ferry_state_v1_catalog_proto_depIdxs = []int32{
 	1,  // 5: ferry.state.v1.Adopt.entries:type_name -> ferry.state.v1.CatalogEntry
 	1,  // 6: ferry.state.v1.FollowCatalog.entries:type_name -> ferry.state.v1.CatalogEntry
 	14, // 7: ferry.state.v1.FollowCatalog.settings:type_name -> ferry.v1.Settings
-	5,  // 8: ferry.state.v1.FollowCatalog.lost:type_name -> ferry.state.v1.Revisions
-	9,  // 9: ferry.state.v1.ScheduleClaims.claims:type_name -> ferry.state.v1.ScheduleClaim
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	9,  // 8: ferry.state.v1.ScheduleClaims.claims:type_name -> ferry.state.v1.ScheduleClaim
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_catalog_proto_init() }

@@ -3410,7 +3410,7 @@ type Result struct {
 	Imported *apipb.ImportResponse `protobuf:"bytes,70,opt,name=imported,proto3" json:"imported,omitempty"`
 	// The claim that a name now has, or those that are void.
 	Claims []*ScheduleClaim `protobuf:"bytes,80,rep,name=claims,proto3" json:"claims,omitempty"`
-	// In the catalog: its revision after the command.
+	// Added by the catalog's leader: a revision that includes the command.
 	Revision      uint64 `protobuf:"varint,81,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
