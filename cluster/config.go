@@ -35,7 +35,10 @@ type Config struct {
 	Console   string
 	Transport rpc.Transport
 	Logger    hclog.Logger
-	Metrics   *metrics.Set
+	// Metrics is the node's. The replica takes its own from that.
+	Metrics *metrics.Set
+	// Budgets, if set, is shared with the node's other replicas.
+	Budgets *Budgets
 	// Fatal is called once, when storage fails. By default it ends the process,
 	// which recovers by replay. If it returns, the node stays silent until it is
 	// closed. It must not wait for Close.
@@ -92,6 +95,10 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.Metrics == nil {
 		c.Metrics = metrics.New()
+	}
+	c.Metrics = c.Metrics.ForShard(c.ShardID)
+	if c.Budgets == nil {
+		c.Budgets = NewBudgets(c.Tuning.MemoryBytes)
 	}
 	if c.Fatal == nil {
 		c.Fatal = func(error) { os.Exit(1) }

@@ -17,6 +17,7 @@ import (
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // host is what a node has apart from its shards. The node's parts share it.
@@ -57,6 +58,7 @@ func openHost(config Config, records func() []*apipb.Member, local rpc.Peer) (h 
 	}}
 	h.disk, err = diskguard.Open(diskguard.Config{
 		Name: h.self.Name, Path: h.dir.Path(), Reserve: h.dir.Reserve(), SegmentBytes: config.Tuning.SegmentBytes, Usage: config.Tuning.DiskUsage,
+		Account: &config.Budgets.disk, Catalog: h.shardID == shardid.Catalog,
 		Life: h.life, Logger: h.logger, Throttled: h.throttled, Metrics: h.metrics,
 	})
 	return h, err

@@ -18,10 +18,12 @@ type machine struct {
 	host *host
 }
 
-func openFSM(h *host, tuning Tuning, outcome repair.Outcome, manifest []byte, inFlight *proposal.Table) (*fsm.FSM, error) {
+func openFSM(h *host, config Config, outcome repair.Outcome, manifest []byte, inFlight *proposal.Table) (*fsm.FSM, error) {
+	tuning := config.Tuning
 	state, err := fsm.Open(fsm.Config{
 		Dir: string(layout.State(h.dir)), Manifest: manifest, InFlight: inFlight, Reserve: h.dir.Reserve(), Logger: h.logger, Metrics: h.metrics,
 		SegmentBytes: tuning.SegmentBytes, MemoryBytes: tuning.MemoryBytes, Disk: tuning.Disk, BeforeKVWrite: tuning.BeforeKVWrite,
+		Cache: config.Budgets.cacheFor(config), Shards: config.Budgets.Shards,
 		Suspect: h.suspects.Add, Salvage: layout.DamagedState(h.dir), Recovered: outcome.Recovered, Diverged: outcome.Diverged,
 	})
 	if err != nil || !h.dir.Restored() {

@@ -112,7 +112,7 @@ func open(config Config, outcome repair.Outcome) (*Node, error) {
 	h.life.Go(shard.splitTimerChunks)
 	h.life.Go(shard.buildKeyIndex)
 	h.life.Go(announcer{h, shard, former}.run)
-	h.life.Go(func() { h.disk.Run(shard.fsm, n.membership.transferIfShortOfSpace) })
+	h.life.Go(func() { h.disk.Run(shard.fsm, shard.replica.UnappliedBytes, n.membership.transferIfShortOfSpace) })
 	h.life.Go(n.health.watchClock)
 	h.life.Go(n.health.countSetAside)
 	return n, nil

@@ -39,7 +39,7 @@ func (s *Shard) open(h *host, config Config, outcome repair.Outcome) (err error)
 	s.replica, err = replica.Open(replica.Config{
 		Self: h.self, Layout: config.raftFiles(), HasCluster: func() bool { return h.clusterID() != "" },
 		OpenMachine: func(manifest []byte, inFlight *proposal.Table) (_ replica.StateMachine, err error) {
-			s.fsm, err = openFSM(h, tuning, outcome, manifest, inFlight)
+			s.fsm, err = openFSM(h, config, outcome, manifest, inFlight)
 			return machine{s.fsm, h}, err
 		},
 		Barrier: encodedBarrier, WatermarkPercent: s.watermarkPercent,
@@ -50,7 +50,7 @@ func (s *Shard) open(h *host, config Config, outcome repair.Outcome) (err error)
 			BeforeCheckpoint: s.savePeers,
 		},
 		Life: h.life, Peers: h.peers, Clock: h.clock, Disk: h.disk, Logger: h.logger, Metrics: h.metrics, Timeouts: h.timeouts,
-		Sizes:          replica.Sizes{Checkpoint: tuning.CheckpointBytes, Trailing: tuning.TrailingBytes, Memory: tuning.MemoryBytes},
+		Sizes:          replica.Sizes{Checkpoint: tuning.CheckpointBytes, Trailing: tuning.TrailingBytes, Memory: tuning.MemoryBytes, Shards: config.Budgets.Shards},
 		BeforeLogWrite: tuning.beforeLogWrite,
 	})
 	return err

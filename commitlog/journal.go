@@ -137,7 +137,7 @@ func (j *Journal) newest() *journalFile { return j.files[len(j.files)-1] }
 // startSegment gives a segment its name only once it is whole.
 func (j *Journal) startSegment(room int64) (err error) {
 	wanted := min(cmp.Or(j.config.SegmentBytes, defaultJournalBytes), defaultJournalBytes)
-	f := &journalFile{base: j.end, size: fileBytes(j.config.Dir, wanted, openingBytes+room)}
+	f := &journalFile{base: j.end, size: fileBytes(j.config.Dir, j.config.Reserve, wanted, openingBytes+room)}
 	if room > f.size/8 {
 		// More appends of this size are likely, and none is split between segments.
 		f.size -= (f.size - openingBytes) % room

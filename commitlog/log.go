@@ -24,6 +24,7 @@ var (
 
 const (
 	defaultSegmentBytes = 64 << 20
+	firstSegmentBytes   = 1 << 20
 	// maxSegmentBytes keeps a pack's offsets within 32 bits.
 	maxSegmentBytes = 2 << 30
 )
@@ -40,6 +41,8 @@ type Config struct {
 	SegmentBytes int64
 	// ResidentBytes is about how much of the log stays mapped in: 32 MiB at most, and if zero.
 	ResidentBytes int64
+	// Logs, if set, counts the logs that share ResidentBytes now.
+	Logs func() int64
 	// Disk is SystemDisk if nil.
 	Disk Disk
 	// Reserve, if set, gives space to a write that finds the disk full.
@@ -84,7 +87,8 @@ func Open(config Config) (*Log, error) {
 	if l.segmentBytes <= 0 {
 		l.segmentBytes = defaultSegmentBytes
 	}
-	l.resident.limit = min(cmp.Or(config.ResidentBytes, mostResidentBytes), mostResidentBytes)
+	l.resident.budget, l.resident.logs = cmp.Or(config.ResidentBytes, mostResidentBytes), config.Logs
+	l.resident.setLimit()
 	if config.Disk == nil {
 		l.disk.Disk = SystemDisk{}
 	}
@@ -190,15 +194,26 @@ func (l *Log) segmentWithRoom(size int64) (*segment, error) {
 	return s, nil
 }
 
-// fileBytes is the size to give a segment that must hold some bytes.
-func (l *Log) fileBytes(least int64) int64 { return fileBytes(l.dir, l.segmentBytes, least) }
+// fileBytes is the size to give a segment that must hold some bytes. A log that shares its folder
+// with others doubles as it grows, so that one that is hardly used takes little.
+func (l *Log) fileBytes(least int64) int64 {
+	wanted := l.segmentBytes
+	if l.disk.reserve.Users() > 1 {
+		var held int64
+		for _, s := range l.segments {
+			held += int64(len(s.mapping))
+		}
+		wanted = min(wanted, max(held, firstSegmentBytes))
+	}
+	return fileBytes(l.dir, l.disk.reserve, wanted, least)
+}
 
-func fileBytes(dir string, wanted, least int64) int64 {
+func fileBytes(dir string, reserve *disk.Reserve, wanted, least int64) int64 {
 	volume, err := disk.MeasureVolume(dir)
 	if err != nil || volume.Capacity() == 0 {
 		return max(least, wanted)
 	}
-	return max(least, volume.Share(wanted))
+	return max(least, volume.ShareAmong(reserve.Users(), wanted))
 }
 
 // Read returns a copy of the payload at a position. It uses buffer's memory if

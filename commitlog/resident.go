@@ -15,10 +15,19 @@ const (
 // residentSet estimates how much of the log the process has mapped in. Unchecked, that grows
 // with the log, and counts towards the process's RSS although the kernel could reclaim it.
 type residentSet struct {
-	limit int64
-	bytes atomic.Int64
+	budget       int64
+	logs         func() int64
+	limit, bytes atomic.Int64
 	// counted has, plus one, the numbers of some blocks of faultBytes that bytes includes.
 	counted [mostResidentBytes / faultBytes]atomic.Uint64
+}
+
+func (r *residentSet) setLimit() {
+	part := r.budget
+	if r.logs != nil {
+		part /= r.logs()
+	}
+	r.limit.Store(min(part, mostResidentBytes))
 }
 
 // noteRead is note for a read, which maps the pages around it unless an earlier one did.
@@ -37,9 +46,10 @@ func (l *Log) note(s *segment, bytes int64) {
 	if !s.touched.Load() {
 		s.touched.Store(true)
 	}
-	if l.resident.bytes.Add(bytes) < l.resident.limit || l.resident.bytes.Swap(0) < l.resident.limit {
+	if limit := l.resident.limit.Load(); l.resident.bytes.Add(bytes) < limit || l.resident.bytes.Swap(0) < limit {
 		return
 	}
+	l.resident.setLimit()
 	for i := range l.resident.counted {
 		l.resident.counted[i].Store(0)
 	}

@@ -103,7 +103,7 @@ func (f *FSM) rewind(to *statepb.Manifest) error {
 	}
 	log, err := commitlog.Open(commitlog.Config{
 		Dir: f.folder.Path(snapshot.CommitLogDir), Synced: snapshot.Segments(to), SegmentBytes: f.config.SegmentBytes,
-		Disk: f.config.Disk, Reserve: f.config.Reserve, ResidentBytes: f.config.MemoryBytes / 16,
+		Disk: f.config.Disk, Reserve: f.config.Reserve, ResidentBytes: f.config.MemoryBytes / 16, Logs: f.config.Shards,
 	})
 	if err != nil {
 		return err

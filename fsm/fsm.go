@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"errors"
 	"sync/atomic"
 
@@ -39,7 +40,11 @@ type Config struct {
 	Logger       hclog.Logger
 	Metrics      *metrics.Set
 	SegmentBytes int64
-	MemoryBytes  int64
+	// MemoryBytes is the node's budget, and Shards counts the replicas that share it now.
+	MemoryBytes int64
+	Shards      func() int64
+	// Cache replaces a block cache of the replica's own.
+	Cache *kv.Cache
 	// Reserve gives space to a write that finds the disk full.
 	Reserve *disk.Reserve
 	// Disk and BeforeKVWrite let a test fail the writes of the commit log and of the KV store.
@@ -103,7 +108,7 @@ func Open(config Config) (*FSM, error) {
 	config = config.withDefaults()
 	folder, suspectAll := snapshot.Folder(config.Dir), func() { config.Suspect("") }
 	store := kv.New(kv.Config{
-		Dir: folder.Path(snapshot.KVDir), Logger: config.Logger.Named("pebble"), CacheBytes: config.MemoryBytes / 8,
+		Dir: folder.Path(snapshot.KVDir), Logger: config.Logger.Named("pebble"), Cache: cmp.Or(config.Cache, kv.NewCache(config.MemoryBytes)),
 		Reserve: config.Reserve, BeforeWrite: config.BeforeKVWrite, OnDamage: func(error) { suspectAll() },
 	})
 	s := state.New(state.Config{KV: store, IndexDir: folder.Path(snapshot.IndexDir), Logger: config.Logger, OnDamage: suspectAll})

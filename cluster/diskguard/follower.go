@@ -9,10 +9,12 @@ import (
 // bytes of the committed entries that follow space.Applied.
 func (g *Guard) AdmitEntries(space *Space, unapplied, bytes int64) error {
 	// Committed entries have taken their room in the Raft log already.
-	if needed := (amplification-1)*unapplied + amplification*bytes; needed >= space.room {
+	needed := (amplification-1)*unapplied + amplification*bytes
+	if needed >= space.room {
 		g.wantedRoom.Store(needed)
 		return g.errNoRoom("entries", needed, space.room)
 	}
+	g.pending.Store(needed)
 	g.accepted()
 	return nil
 }

@@ -35,6 +35,10 @@ type Config struct {
 	// Name is the node's, and Path its data folder's.
 	Name, Path string
 	Reserve    *disk.Reserve
+	// Account, if set, is shared with the node's other replicas.
+	Account *Account
+	// Catalog says that the replica stores no messages.
+	Catalog bool
 	// SegmentBytes is the size of a log segment, if it is not the default.
 	SegmentBytes int64
 	// Usage, if set, stands in for the volume's figures, and no reserve is kept.
@@ -52,7 +56,7 @@ type Machine interface {
 	DirtyBytes() int64
 }
 
-// Guard watches one node's volume.
+// Guard watches the volume for one replica.
 type Guard struct {
 	config Config
 	// reserve is nil if Config.Usage gives the figures.
@@ -60,6 +64,8 @@ type Guard struct {
 	// latest lets a heartbeat be answered without touching the file system.
 	latest atomic.Pointer[Space]
 	peers  reports
+	// pending is the disk that the entries in the log will take once they are applied.
+	pending atomic.Int64
 
 	// wantedRoom and wantedFree are what the entries, and the snapshot, that were
 	// last refused needed. They are 0 once something has been accepted.
@@ -77,6 +83,8 @@ type Space struct {
 	// room is all that entries may still take, of the volume and of the reserve.
 	room int64
 	at   time.Time
+	// others is the node's other replicas. Their pending bytes are not in room.
+	others neighbours
 }
 
 // Open fills the reserve, as far as there is room.
@@ -89,6 +97,7 @@ func Open(config Config) (*Guard, error) {
 			return nil, fmt.Errorf("reserve disk space: %w", err)
 		}
 	}
+	config.Account.add(g)
 	g.refill()
 	g.measure(0, 0)
 	return g, nil
@@ -96,6 +105,7 @@ func Open(config Config) (*Guard, error) {
 
 // Close leaves the reserve on disk, for the next start.
 func (g *Guard) Close() error {
+	g.config.Account.remove(g)
 	if g.reserve == nil {
 		return nil
 	}
@@ -104,10 +114,12 @@ func (g *Guard) Close() error {
 
 // Run keeps the reserve, the figures and the gauges current until the node stops. After
 // each measurement it calls measured, so that a leader acts even when nothing is written.
-func (g *Guard) Run(machine Machine, measured func()) {
+// Unapplied gives the bytes of the entries that the log has and the machine lacks.
+func (g *Guard) Run(machine Machine, unapplied func() int64, measured func()) {
 	var warned bool
 	lifecycle.Poll(g.config.Life.Context(), period, func() bool {
 		g.refill()
+		g.pending.Store((amplification - 1) * unapplied())
 		space := g.Measure(machine)
 		pressure := g.Report().Pressure
 		out := pressure == peerpb.Pressure_PRESSURE_OUT_OF_ROOM
@@ -150,6 +162,7 @@ func (g *Guard) Recent(machine Machine) *Space {
 }
 
 func (g *Guard) measure(applied uint64, dirty int64) *Space {
+	others := g.config.Account.beside(g)
 	volume, reserved, err := g.volume()
 	if err != nil {
 		g.config.Throttled.Error("cannot measure the free disk space", "error", err)
@@ -158,7 +171,10 @@ func (g *Guard) measure(applied uint64, dirty int64) *Space {
 		// A file system that gives no figures is no reason to refuse anything.
 		volume = disk.Volume{Available: 1 << 50}
 	}
-	space := &Space{Volume: volume, Applied: applied, dirty: dirty, room: volume.Available + reserved - disk.Floor(volume), at: time.Now()}
+	space := &Space{
+		Volume: volume, Applied: applied, dirty: dirty, others: others, at: time.Now(),
+		room: volume.Available + reserved - disk.Floor(volume) - others.pending,
+	}
 	g.latest.Store(space)
 	return space
 }
@@ -172,7 +188,9 @@ func (g *Guard) volume() (volume disk.Volume, reserved int64, err error) {
 }
 
 // Share lowers a size in bytes to what a small or nearly full volume can afford.
-func (g *Guard) Share(wanted int64) int64 { return g.latest.Load().Share(wanted) }
+func (g *Guard) Share(wanted int64) int64 { return g.latest.Load().share(wanted) }
+
+func (s *Space) share(wanted int64) int64 { return s.ShareAmong(1+s.others.replicas, wanted) }
 
 // Report is the last measurement, as a node tells its leader.
 func (g *Guard) Report() *peerpb.Disk {
@@ -180,9 +198,10 @@ func (g *Guard) Report() *peerpb.Disk {
 	if segment <= 0 {
 		segment = usualSegmentBytes
 	}
+	segments := space.share(segment) + space.share(min(segment, usualJournalBytes))
 	report := &peerpb.Disk{
-		Used: space.Used, Available: space.Available, Room: space.room,
-		AppliedIndex: space.Applied, Owed: space.Share(segment) + space.Share(min(segment, usualJournalBytes)) + space.dirty,
+		Used: space.Used, Available: space.Available, Room: space.room, AppliedIndex: space.Applied,
+		Owed: (1+space.others.shards)*segments + space.dirty + space.others.dirty, Neighbours: uint32(space.others.shards),
 	}
 	wantedFree := g.wantedFree.Load()
 	switch {

@@ -63,7 +63,9 @@ func (g *Guard) Survey(quorum Quorum) Survey {
 		}
 		if voter.Pressure == peerpb.Pressure_PRESSURE_UNSPECIFIED {
 			// A report does not include the entries that the voter had yet to apply.
-			voter.budget = belowWatermark(voter.Disk, quorum.WatermarkPercent)/amplification - quorum.LogBytesAfter(voter.AppliedIndex)
+			// Other shards' leaders see the same space, so each takes only its part before it hears again.
+			part := belowWatermark(voter.Disk, quorum.WatermarkPercent) / (1 + int64(voter.Neighbours))
+			voter.budget = part/amplification - quorum.LogBytesAfter(voter.AppliedIndex)
 		}
 		survey.heard = append(survey.heard, voter)
 	}

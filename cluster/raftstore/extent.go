@@ -9,9 +9,9 @@ import (
 const (
 	// entryOverhead makes a bound in bytes a bound on the count of entries too.
 	entryOverhead = 256
-	// recentBytes of the newest entries stay in memory, where replication and
+	// RecentBytes of the newest entries stay in memory, where replication and
 	// apply find nearly all that they read.
-	recentBytes = 8 << 20
+	RecentBytes = 8 << 20
 )
 
 // Weight is what an entry counts for in every bound on the log.
@@ -55,7 +55,7 @@ func (e *extent) cached(index uint64) *raft.Log {
 	return e.recent[index-e.firstRecent()]
 }
 
-func (e *extent) push(entry *raft.Log) {
+func (e *extent) push(entry *raft.Log, recentBytes int64) {
 	total := e.totalBefore(e.next())
 	e.totals = append(e.totals, total+Weight(entry))
 	e.recent = append(e.recent, entry)

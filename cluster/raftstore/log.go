@@ -156,7 +156,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		l.config.Synced(time.Since(start))
 		l.mu.Lock()
 		for _, entry := range stored {
-			l.extent.push(entry)
+			l.extent.push(entry, l.config.cacheBytes())
 			l.lineage.Add(SpanOf(entry))
 		}
 		l.mu.Unlock()

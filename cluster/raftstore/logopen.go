@@ -85,7 +85,7 @@ func scanLog(backend raft.LogStore, snapshot *Snapshot, reached uint64) (scan, e
 		if index == snapshot.Index && entry.Term != snapshot.Term {
 			found.stale = true
 		}
-		found.extent.push(entry)
+		found.extent.push(entry, RecentBytes)
 		found.lineage.Add(SpanOf(entry))
 		found.lastTerm, found.lastAt = entry.Term, entry.AppendedAt
 	}

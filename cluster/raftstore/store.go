@@ -64,6 +64,15 @@ type Config struct {
 	Synced func(time.Duration)
 	// BeforeWrite, if set, lets a test block or fail a change to the log.
 	BeforeWrite func(deleting bool) error
+	// CacheBytes, if set, lowers RecentBytes.
+	CacheBytes func() int64
+}
+
+func (c Config) cacheBytes() int64 {
+	if c.CacheBytes == nil {
+		return RecentBytes
+	}
+	return c.CacheBytes()
 }
 
 // Store is one shard's Raft state.

@@ -116,6 +116,8 @@ type Sizes struct {
 	Trailing int64
 	// Memory is the node's memory budget.
 	Memory int64
+	// Shards, if set, counts the shards whose replicas share that budget now.
+	Shards func() int64
 }
 
 // maxAppendEntries is how many entries Raft loads for one follower at a time. Raft cannot
@@ -138,10 +140,30 @@ func (s Sizes) appendEntries() int {
 // applyBacklog bounds what a follower has queued for apply.
 func (s Sizes) applyBacklog() int64 { return s.ofMemory(8, limits.CommandBytes, unappliedBytes) }
 
-// ofMemory divides the memory budget, within bounds.
+// proposals bounds the sends that a leader has accepted and not yet applied.
+func (s Sizes) proposals() int {
+	if s.shards() == 1 {
+		return unappliedBytes
+	}
+	return int(s.ofMemory(2, 2*limits.CommandBytes, unappliedBytes))
+}
+
+// logCache is how much of the log's end stays in memory.
+func (s Sizes) logCache() int64 {
+	return s.ofMemory(16, raftstore.RecentBytes/s.shards(), raftstore.RecentBytes)
+}
+
+func (s Sizes) shards() int64 {
+	if s.Shards == nil {
+		return 1
+	}
+	return s.Shards()
+}
+
+// ofMemory divides this replica's part of the memory budget, within bounds.
 func (s Sizes) ofMemory(divisor, least, most int64) int64 {
 	if s.Memory == 0 {
 		return most
 	}
-	return min(max(s.Memory/divisor, least), most)
+	return min(max(s.Memory/s.shards()/divisor, least), most)
 }

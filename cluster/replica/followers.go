@@ -24,6 +24,8 @@ type follower struct {
 	heard      atomic.Pointer[time.Time]
 	// echo is the follower's monotonic clock in its last answer. The next heartbeat returns it.
 	echo atomic.Int64
+	// beat is when the last heartbeat was answered, or nil if it was not.
+	beat atomic.Pointer[time.Time]
 	// polled is raised after each heartbeat, answered or not.
 	polled lifecycle.Signal
 

@@ -50,22 +50,30 @@ func (l link) heartbeat(response *raft.AppendEntriesResponse) error {
 	defer l.follower.polled.Raise()
 	ctx, cancel := context.WithTimeout(l.leader.ctx, l.timeouts.RPC())
 	defer cancel()
-	request := &peerpb.HeartbeatRequest{Leader: l.sender(), Term: l.leader.term, ClockOffsetMs: l.clock.OffsetFor(l.id)}
+	request := &peerpb.HeartbeatRequest{Leader: l.sender(), Term: l.leader.term}
 	// The echo is read before the median, so that the median is the later of the two.
 	request.Mark = l.follower.echo.Load()
-	request.SendsRefused = l.disk.SendsRefused()
 	l.leader.rollback.observe(l.id, l.follower.match.Load())
 	request.Reached = l.reached()
-	if l.leader.serving.Load() {
-		request.ClusterMs = l.clock.LastMedian()
-		request.AppliedIndex = l.machine.Applied()
+	var asked time.Time
+	stamp := func() {
+		request.ClockOffsetMs, request.SendsRefused = l.clock.OffsetFor(l.id), l.disk.SendsRefused()
+		if l.leader.serving.Load() {
+			request.ClusterMs = l.clock.LastMedian()
+			request.AppliedIndex = l.machine.Applied()
+		}
+		asked = time.Now()
 	}
-	asked := time.Now()
+	stamp()
+	if last := l.follower.beat.Swap(nil); last != nil {
+		ctx = rpc.MayWait(ctx, rpc.Slack{Until: last.Add(l.timeouts.LongestBeat()), Restamp: stamp})
+	}
 	answer, err := l.peer.Heartbeat(ctx, request)
 	if err != nil {
 		l.follower.roundTrip.fail()
 		return err
 	}
+	l.follower.beat.Store(new(time.Now()))
 	l.follower.roundTrip.sample(time.Since(asked))
 	l.leader.proposer.setRoundTrip(l.leader.quorumRoundTrip())
 	l.clock.Sample(l.id, answer.ClockMs, asked)

@@ -100,7 +100,7 @@ func (p *proposer) propose(ctx context.Context, next Proposal) (any, error) {
 }
 
 func (p *proposer) enqueue(next queuedRequest) error {
-	limit := unappliedBytes
+	limit := p.sizes.proposals()
 	if next.class != Send {
 		limit += reserveBytes
 	}

@@ -77,6 +77,7 @@ func (r *Replica) openStorage(config Config) (err error) {
 		},
 		Synced:      func(took time.Duration) { c.metrics.FsyncDuration.Observe(took.Seconds()) },
 		BeforeWrite: config.BeforeLogWrite,
+		CacheBytes:  c.sizes.logCache,
 	})
 	if err != nil {
 		return err
@@ -233,6 +234,12 @@ func (r *Replica) AwaitDispute() (Dispute, bool) { return r.divergence.awaitDisp
 
 // History is what the replica tells a peer that compares histories.
 func (r *Replica) History() *peerpb.History { return r.core.history() }
+
+// UnappliedBytes weighs the entries that are in the log and have not been applied.
+func (r *Replica) UnappliedBytes() int64 {
+	_, last := r.core.store.Log.Bounds()
+	return r.core.store.Log.Bytes(r.core.machine.Applied(), last)
+}
 
 // Handler takes the calls of the group's other replicas.
 func (r *Replica) Handler() *Handler { return r.handler }

@@ -54,16 +54,14 @@ type Value interface {
 // rowBytes is what a write costs to replay, beside its size, in bytes of a message.
 const rowBytes = 128
 
-const leastCacheBytes, mostCacheBytes = 14 << 20, 56 << 20
-
 var errClosed = errors.New("the keyed store is closed")
 
 // Config says where a Store works. Only Dir is required.
 type Config struct {
 	Dir    string
 	Logger hclog.Logger
-	// CacheBytes lowers the memory that Pebble takes.
-	CacheBytes int64
+	// Cache is the memory that Pebble takes.
+	Cache *Cache
 	// Reserve gives space to a write that finds the disk full.
 	Reserve *disk.Reserve
 	// BeforeWrite runs before each write to one of the store's files. Its error fails the write.
@@ -76,6 +74,7 @@ type Config struct {
 
 // New returns a store that is closed until Load.
 func New(config Config) *Store {
+	config.Cache = cmp.Or(config.Cache, NewCache(0))
 	return &Store{
 		dir: config.Dir, logger: cmp.Or(config.Logger, hclog.NewNullLogger()), config: config, err: errClosed,
 		fs: storeFS{FS: vfs.Default, checksums: newChecksums(config.Dir), reserve: config.Reserve, beforeWrite: config.BeforeWrite},
@@ -94,17 +93,15 @@ func (k *Store) Load(saved string) error {
 		}
 	}
 	k.background = newBackground(k.logger)
-	cacheBytes := min(max(cmp.Or(k.config.CacheBytes, mostCacheBytes), leastCacheBytes), mostCacheBytes)
 	options := &pebble.Options{
 		DisableWAL:       true,
 		ErrorIfNotExists: saved != "",
 		// Named, so that a newer Pebble never upgrades the files by itself.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
-		// Memtables are charged to the cache, so this is Pebble's whole budget.
-		CacheSize: cacheBytes,
+		Cache:              k.config.Cache.acquire(),
 		// Rows are small, so a flush makes a small table. With a small base level, compacting it
 		// rewrites little.
-		MemTableSize:  uint64(cacheBytes * 2 / 7),
+		MemTableSize:  uint64(k.config.Cache.memtableBytes),
 		LBaseMaxBytes: 12 << 20,
 		// A write stall would stall apply, so let flushes and compactions lag.
 		MemTableStopWritesThreshold: 3,
@@ -130,6 +127,7 @@ func (k *Store) Load(saved string) error {
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	db, err := pebble.Open(k.dir, options)
 	if err != nil {
+		k.config.Cache.release()
 		return fmt.Errorf("open the keyed store: %w", translate(err))
 	}
 	k.db, k.batch, k.held, k.dirty, k.err = db, db.NewIndexedBatch(), false, 0, nil
@@ -170,6 +168,7 @@ func (k *Store) Close() error {
 	k.awaited.Wait()
 	k.DelayCompactions(0) // Pebble waits for them.
 	err := errors.Join(k.batch.Close(), translate(k.db.Close()))
+	k.config.Cache.release()
 	k.db, k.batch, k.err = nil, nil, errClosed
 	k.fs.checksums.clear()
 	return err

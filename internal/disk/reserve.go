@@ -28,19 +28,40 @@ const (
 //
 // Writes go through its methods. A nil or closed Reserve runs each write once.
 type Reserve struct {
+	*reserveFile
+	// wait is nil while the reserve is closed. It needs mu.
+	wait func(error) bool
+}
+
+// reserveFile is what a Reserve shares with its siblings.
+type reserveFile struct {
 	path, folder string
 
 	mu sync.Mutex
-	// file and wait are nil while the reserve is closed.
+	// file is nil while users, the number of open siblings, is 0.
 	file    *os.File
-	wait    func(error) bool
+	users   int64
 	held    int64
 	drawnAt time.Time
 }
 
 // NewReserve returns a closed reserve whose file is at path.
 func NewReserve(path string) *Reserve {
-	return &Reserve{path: path, folder: filepath.Dir(path) + string(filepath.Separator)}
+	return &Reserve{reserveFile: &reserveFile{path: path, folder: filepath.Dir(path) + string(filepath.Separator)}}
+}
+
+// Sibling returns a closed reserve on the same file, for another replica in the folder. Each
+// is opened and closed by itself, and waits for room in its own way.
+func (r *Reserve) Sibling() *Reserve { return &Reserve{reserveFile: r.reserveFile} }
+
+// Users is how many siblings are open, and at least 1.
+func (r *Reserve) Users() int64 {
+	if r == nil {
+		return 1
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return max(r.users, 1)
 }
 
 // Open lets writes draw on the reserve. A write that finds no space once the reserve is
@@ -48,14 +69,24 @@ func NewReserve(path string) *Reserve {
 func (r *Reserve) Open(wait func(error) bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.file != nil {
+	if r.wait != nil {
 		return errors.New("the disk reserve is open already")
 	}
+	if r.users == 0 {
+		if err := r.open(); err != nil {
+			return err
+		}
+	}
+	r.users, r.wait = r.users+1, wait
+	return nil
+}
+
+func (r *reserveFile) open() error {
 	file, err := os.OpenFile(r.path, os.O_RDWR|os.O_CREATE, FileMode)
 	if err != nil {
 		return err
 	}
-	r.file, r.wait, r.drawnAt = file, wait, time.Time{}
+	r.file, r.drawnAt = file, time.Time{}
 	info, err := file.Stat()
 	if err == nil {
 		// A copy of the folder may have made the file sparse.
@@ -64,7 +95,7 @@ func (r *Reserve) Open(wait func(error) bool) error {
 		}
 	}
 	if err != nil {
-		r.file, r.wait = nil, nil
+		r.file = nil
 		return errors.Join(err, file.Close())
 	}
 	return nil
@@ -74,8 +105,14 @@ func (r *Reserve) Open(wait func(error) bool) error {
 func (r *Reserve) Close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.wait == nil {
+		return os.ErrClosed
+	}
+	if r.users, r.wait = r.users-1, nil; r.users > 0 {
+		return nil
+	}
 	file := r.file
-	r.file, r.wait = nil, nil
+	r.file = nil
 	return file.Close()
 }
 
@@ -129,7 +166,7 @@ func (r *Reserve) Refill() error {
 	return errors.Join(err, r.shrink(r.held))
 }
 
-func (r *Reserve) shrink(size int64) error {
+func (r *reserveFile) shrink(size int64) error {
 	if err := r.file.Truncate(size); err != nil {
 		return err
 	}
@@ -142,7 +179,7 @@ func (r *Reserve) shrink(size int64) error {
 func (r *Reserve) draw(bytes int64, keepFloor bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.file == nil {
+	if r.wait == nil {
 		return false
 	}
 	var kept int64

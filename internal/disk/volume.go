@@ -30,6 +30,9 @@ func MeasureVolume(path string) (Volume, error) {
 func (v Volume) Capacity() int64 { return v.Used + v.Available }
 
 // Share lowers a working size, such as a segment's, to what the volume can spare.
-func (v Volume) Share(wanted int64) int64 {
-	return min(wanted, max(min(v.Capacity()/32, v.Available/8), smallestShare))
+func (v Volume) Share(wanted int64) int64 { return v.ShareAmong(1, wanted) }
+
+// ShareAmong is Share for one of several replicas.
+func (v Volume) ShareAmong(replicas, wanted int64) int64 {
+	return min(wanted, max(min(v.Capacity()/32, v.Available/8)/replicas, smallestShare))
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// Set is one node's instruments, registered in Registry.
+// Set is one node's instruments, registered in Registry. Those of a replica are shard 0's,
+// unless the Set is from ForShard.
 type Set struct {
 	Registry *prometheus.Registry
 
@@ -47,13 +48,30 @@ type Set struct {
 	// ClassicConflicts has the label kind. Only a leader's is above 0.
 	ClassicConflicts *prometheus.GaugeVec
 
-	calls *calls
+	calls  *calls
+	groups *groups
 }
 
 // New returns a Set in a registry of its own.
 func New() *Set {
 	registry := prometheus.NewRegistry()
 	with := promauto.With(registry)
+	node := Set{
+		Registry: registry, calls: newCalls(with), groups: &groups{byID: map[uint32]*group{}},
+		ClientProblems: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ferry_client_problems_total", Help: "Calls that showed that a RocketMQ client cannot work.",
+		}, []string{"language", "version", "problem"}),
+		DiskUsed: with.NewGauge(prometheus.GaugeOpts{
+			Name: "ferry_disk_used_ratio", Help: "How full the data folder's volume is, with the node's reserve counted as used.",
+		}),
+		SetAside: with.NewGauge(prometheus.GaugeOpts{Name: "ferry_set_aside_histories", Help: "Diverged histories that this node keeps in set-aside/."}),
+	}
+	registry.MustRegister(node.groups)
+	return node.ForShard(0)
+}
+
+// forReplica returns a Set that has the node's instruments, and new ones for a replica.
+func (s *Set) forReplica(with promauto.Factory) *Set {
 	counter := func(name, help string) prometheus.Counter {
 		return with.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 	}
@@ -66,7 +84,8 @@ func New() *Set {
 		})
 	}
 	set := &Set{
-		Registry:           registry,
+		Registry: s.Registry, ClientProblems: s.ClientProblems, DiskUsed: s.DiskUsed, SetAside: s.SetAside, calls: s.calls, groups: s.groups,
+
 		LeaderChanges:      counter("ferry_leader_changes_total", "New leaders that this node has seen."),
 		FsyncDuration:      seconds("ferry_fsync_duration_seconds", "Time to make a write to the Raft log durable.", 0.0001),
 		CheckpointDuration: seconds("ferry_checkpoint_duration_seconds", "Time to make a checkpoint durable.", 0.001),
@@ -85,12 +104,7 @@ func New() *Set {
 		StagedBytes: counter("ferry_snapshot_received_bytes_total", "Bytes of snapshots' files that this node was sent."),
 		Damaged:     gauge("ferry_damaged", "1 while this node knows of damage that it has not repaired."),
 
-		ClientProblems: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "ferry_client_problems_total", Help: "Calls that showed that a RocketMQ client cannot work.",
-		}, []string{"language", "version", "problem"}),
-
 		Divergences: counter("ferry_divergences_total", "Times that this node found its history to differ from the leader's."),
-		SetAside:    gauge("ferry_set_aside_histories", "Diverged histories that this node keeps in set-aside/."),
 
 		Sent:         counter("ferry_messages_sent_total", "Messages stored by a send. A repeat inside the dedup window is not counted."),
 		Delivered:    counter("ferry_messages_delivered_total", "Messages handed to a consumer."),
@@ -118,12 +132,9 @@ func New() *Set {
 		TicksFired:  counter("ferry_schedule_ticks_fired_total", "Ticks of schedules that sent a message."),
 		TicksMissed: counter("ferry_schedule_ticks_missed_total", "Ticks that sent no message of their own, since a later one was due before they could fire."),
 
-		DiskUsed:      gauge("ferry_disk_used_ratio", "How full the data folder's volume is, with the node's reserve counted as used."),
 		DiskOutOfRoom: gauge("ferry_disk_out_of_room", "1 while this node has no room for the entries or the snapshot that it needs."),
 		SendsRefused:  gauge("ferry_sends_refused", "1 while the cluster refuses sends because no majority is below disk-watermark."),
 		ClockSkew:     gauge("ferry_clock_skew_seconds", "This node's wall clock minus the time that the voters agree on."),
-
-		calls: newCalls(with),
 	}
 	// Create the series up front, or an alert would miss their first increase.
 	for _, cause := range []string{"conflict", "crash", "snapshot", "recovery", "divergence"} {

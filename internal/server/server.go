@@ -145,6 +145,7 @@ func (n *Node) start(config Config) (err error) {
 	n.atStop(n.peers.Close)
 	n.replica = cluster.Config{
 		Dir: dir, Transport: n.peers, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
+		Budgets: cluster.NewBudgets(config.Tuning.MemoryBytes),
 		Reopen:  func(cause error) { n.repairNeeded <- cause },
 		Forming: cluster.Forming{Join: config.Join, AdminSecret: config.AdminSecret, Network: n.peers},
 		Console: n.ports.consoleURL(config),

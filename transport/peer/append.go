@@ -24,7 +24,19 @@ type appendStream struct {
 	broken error
 }
 
-// appender is a connection's current appendStream.
+// appenders has a connection's appender for each Raft group. The receiver serves a stream in order,
+// so on a shared one a group with a slow disk would hold up the others.
+type appenders struct{ byShard sync.Map }
+
+func (a *appenders) of(shard uint32) *appender {
+	found, ok := a.byShard.Load(shard)
+	if !ok {
+		found, _ = a.byShard.LoadOrStore(shard, new(appender))
+	}
+	return found.(*appender)
+}
+
+// appender is one group's current appendStream.
 type appender struct {
 	// sending is held while an append is written. The end of that append's context frees it.
 	sending sync.Mutex
@@ -50,7 +62,7 @@ func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*pee
 		return nil, err
 	}
 	defer c.transport.pool.release(conn)
-	sent, reached, err := conn.appends.send(ctx, conn, request)
+	sent, reached, err := conn.appends.of(request.Route.Shard).send(ctx, conn, request)
 	if err != nil {
 		return nil, fromStatus(err, c.address, reached)
 	}

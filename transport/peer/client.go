@@ -53,7 +53,7 @@ func call[Response any](ctx context.Context, c client, lane lane, method string,
 
 func (c client) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
 	request.Route = c.route()
-	return call[peerpb.HeartbeatResponse](ctx, c, controlLane, peerpb.Peer_Heartbeat_FullMethodName, request)
+	return c.transport.beats.send(ctx, c, request)
 }
 
 func (c client) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {

@@ -54,7 +54,7 @@ type connectionKey struct {
 
 type connection struct {
 	*grpc.ClientConn
-	appends  appender
+	appends  appenders
 	batches  atomic.Pointer[batchStream]
 	attempts atomic.Int64
 	users    int

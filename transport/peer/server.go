@@ -25,6 +25,7 @@ type server struct {
 	node      *atomic.Pointer[attachment]
 	gate      *grpcx.Gate
 	forwarded ForwardHandler
+	archives  ArchiveHandler
 	// forwarding counts the forwarded calls in flight.
 	forwarding atomic.Int64
 	// stall is how long a file's transfer may make no progress.

@@ -57,6 +57,8 @@ type Config struct {
 	// Forwarded serves the calls that peers forward to this node. Its context has the
 	// caller's deadline, and ends when the caller gives up.
 	Forwarded ForwardHandler
+	// Archives takes the backups that peers ask for.
+	Archives ArchiveHandler
 }
 
 // ForwardHandler takes and returns the payloads of a forwarded call.
@@ -68,6 +70,7 @@ type Transport struct {
 	service *server
 	pool    *pool
 	gate    *grpcx.Gate
+	beats   heartbeats
 	// stall is how long a file's transfer may make no progress.
 	stall time.Duration
 	// node is shared with the service, and nil until Attach.
@@ -96,7 +99,7 @@ func New(config Config) *Transport {
 		serving, dialling = newLoggingCredentials(config.ServeTLS, config.Logger), newLoggingCredentials(config.DialTLS, config.Logger)
 	}
 	t := &Transport{pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute, node: new(atomic.Pointer[attachment])}
-	t.service = &server{node: t.node, gate: t.gate, forwarded: config.Forwarded, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
+	t.service = &server{node: t.node, gate: t.gate, forwarded: config.Forwarded, archives: config.Archives, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
 	t.server = grpc.NewServer(
 		grpc.Creds(t.gate.Credentials(serving)),
 		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),

@@ -17,6 +17,10 @@ type Set struct{ Election time.Duration }
 // since the replica detects a dead leader sooner.
 func (s Set) Raft() time.Duration { return max(s.Election, min(4*s.Election, time.Second)) }
 
+// LongestBeat is the longest that hashicorp/raft pauses between a heartbeat's answer and the next
+// heartbeat. The pause is random, and at least half of that.
+func (s Set) LongestBeat() time.Duration { return s.Raft() / 5 }
+
 // RPC bounds a call that a healthy peer answers at once.
 func (s Set) RPC() time.Duration { return max(4*s.Election, time.Second) }
 

@@ -611,6 +611,149 @@ func (x *HeartbeatResponse) GetMark() int64 {
 	return 0
 }
 
+type HeartbeatBatch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each has its own route.
+	Heartbeats    []*HeartbeatRequest `protobuf:"bytes,1,rep,name=heartbeats,proto3" json:"heartbeats,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeartbeatBatch) Reset() {
+	*x = HeartbeatBatch{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeartbeatBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeartbeatBatch) ProtoMessage() {}
+
+func (x *HeartbeatBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeartbeatBatch.ProtoReflect.Descriptor instead.
+func (*HeartbeatBatch) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *HeartbeatBatch) GetHeartbeats() []*HeartbeatRequest {
+	if x != nil {
+		return x.Heartbeats
+	}
+	return nil
+}
+
+type HeartbeatAnswers struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the batch's order.
+	Answers       []*HeartbeatAnswer `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeartbeatAnswers) Reset() {
+	*x = HeartbeatAnswers{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeartbeatAnswers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeartbeatAnswers) ProtoMessage() {}
+
+func (x *HeartbeatAnswers) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeartbeatAnswers.ProtoReflect.Descriptor instead.
+func (*HeartbeatAnswers) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *HeartbeatAnswers) GetAnswers() []*HeartbeatAnswer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
+// One of the two is set.
+type HeartbeatAnswer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Response      *HeartbeatResponse     `protobuf:"bytes,1,opt,name=response,proto3" json:"response,omitempty"`
+	Fault         *apipb.Fault           `protobuf:"bytes,2,opt,name=fault,proto3" json:"fault,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeartbeatAnswer) Reset() {
+	*x = HeartbeatAnswer{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeartbeatAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeartbeatAnswer) ProtoMessage() {}
+
+func (x *HeartbeatAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeartbeatAnswer.ProtoReflect.Descriptor instead.
+func (*HeartbeatAnswer) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *HeartbeatAnswer) GetResponse() *HeartbeatResponse {
+	if x != nil {
+		return x.Response
+	}
+	return nil
+}
+
+func (x *HeartbeatAnswer) GetFault() *apipb.Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return nil
+}
+
 // How full a node's volume is, in bytes.
 type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -623,15 +766,17 @@ type Disk struct {
 	Owed         int64  `protobuf:"varint,3,opt,name=owed,proto3" json:"owed,omitempty"`
 	AppliedIndex uint64 `protobuf:"varint,4,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	// The space left for entries, including the reserve.
-	Room          int64    `protobuf:"varint,5,opt,name=room,proto3" json:"room,omitempty"`
-	Pressure      Pressure `protobuf:"varint,6,opt,name=pressure,proto3,enum=ferry.peer.v1.Pressure" json:"pressure,omitempty"`
+	Room     int64    `protobuf:"varint,5,opt,name=room,proto3" json:"room,omitempty"`
+	Pressure Pressure `protobuf:"varint,6,opt,name=pressure,proto3,enum=ferry.peer.v1.Pressure" json:"pressure,omitempty"`
+	// How many other shards have a replica on the volume.
+	Neighbours    uint32 `protobuf:"varint,7,opt,name=neighbours,proto3" json:"neighbours,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +788,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +801,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Disk) GetUsed() int64 {
@@ -701,6 +846,13 @@ func (x *Disk) GetPressure() Pressure {
 	return Pressure_PRESSURE_UNSPECIFIED
 }
 
+func (x *Disk) GetNeighbours() uint32 {
+	if x != nil {
+		return x.Neighbours
+	}
+	return 0
+}
+
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Index uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
@@ -717,7 +869,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +881,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +894,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Entry) GetIndex() uint64 {
@@ -807,7 +959,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +971,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +984,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AppendRequest) GetRoute() *Route {
@@ -912,7 +1064,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +1076,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1089,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AppendResponse) GetTerm() uint64 {
@@ -993,7 +1145,7 @@ type VoteRequest struct {
 
 func (x *VoteRequest) Reset() {
 	*x = VoteRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1157,7 @@ func (x *VoteRequest) String() string {
 func (*VoteRequest) ProtoMessage() {}
 
 func (x *VoteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1170,7 @@ func (x *VoteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VoteRequest.ProtoReflect.Descriptor instead.
 func (*VoteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *VoteRequest) GetRoute() *Route {
@@ -1093,7 +1245,7 @@ type VoteResponse struct {
 
 func (x *VoteResponse) Reset() {
 	*x = VoteResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1257,7 @@ func (x *VoteResponse) String() string {
 func (*VoteResponse) ProtoMessage() {}
 
 func (x *VoteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1270,7 @@ func (x *VoteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VoteResponse.ProtoReflect.Descriptor instead.
 func (*VoteResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *VoteResponse) GetTerm() uint64 {
@@ -1174,7 +1326,7 @@ type CampaignRequest struct {
 
 func (x *CampaignRequest) Reset() {
 	*x = CampaignRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1338,7 @@ func (x *CampaignRequest) String() string {
 func (*CampaignRequest) ProtoMessage() {}
 
 func (x *CampaignRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1351,7 @@ func (x *CampaignRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CampaignRequest.ProtoReflect.Descriptor instead.
 func (*CampaignRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CampaignRequest) GetRoute() *Route {
@@ -1231,7 +1383,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1395,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1408,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Snapshot) GetIndex() uint64 {
@@ -1307,7 +1459,7 @@ type InstallRequest struct {
 
 func (x *InstallRequest) Reset() {
 	*x = InstallRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1471,7 @@ func (x *InstallRequest) String() string {
 func (*InstallRequest) ProtoMessage() {}
 
 func (x *InstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1484,7 @@ func (x *InstallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallRequest.ProtoReflect.Descriptor instead.
 func (*InstallRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *InstallRequest) GetRoute() *Route {
@@ -1381,7 +1533,7 @@ type FileRest struct {
 
 func (x *FileRest) Reset() {
 	*x = FileRest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1545,7 @@ func (x *FileRest) String() string {
 func (*FileRest) ProtoMessage() {}
 
 func (x *FileRest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1558,7 @@ func (x *FileRest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileRest.ProtoReflect.Descriptor instead.
 func (*FileRest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FileRest) GetName() string {
@@ -1435,7 +1587,7 @@ type InstallResponse struct {
 
 func (x *InstallResponse) Reset() {
 	*x = InstallResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1599,7 @@ func (x *InstallResponse) String() string {
 func (*InstallResponse) ProtoMessage() {}
 
 func (x *InstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1612,7 @@ func (x *InstallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallResponse.ProtoReflect.Descriptor instead.
 func (*InstallResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *InstallResponse) GetTerm() uint64 {
@@ -1497,7 +1649,7 @@ type StageRequest struct {
 
 func (x *StageRequest) Reset() {
 	*x = StageRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1661,7 @@ func (x *StageRequest) String() string {
 func (*StageRequest) ProtoMessage() {}
 
 func (x *StageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1674,7 @@ func (x *StageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageRequest.ProtoReflect.Descriptor instead.
 func (*StageRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StageRequest) GetRoute() *Route {
@@ -1567,7 +1719,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +1731,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +1744,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ProbeRequest) GetRoute() *Route {
@@ -1653,7 +1805,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1817,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1830,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ProbeResponse) GetMember() *apipb.Member {
@@ -1832,7 +1984,7 @@ type HashRequest struct {
 
 func (x *HashRequest) Reset() {
 	*x = HashRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +1996,7 @@ func (x *HashRequest) String() string {
 func (*HashRequest) ProtoMessage() {}
 
 func (x *HashRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +2009,7 @@ func (x *HashRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HashRequest.ProtoReflect.Descriptor instead.
 func (*HashRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *HashRequest) GetRoute() *Route {
@@ -1883,7 +2035,7 @@ type HashResponse struct {
 
 func (x *HashResponse) Reset() {
 	*x = HashResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +2047,7 @@ func (x *HashResponse) String() string {
 func (*HashResponse) ProtoMessage() {}
 
 func (x *HashResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2060,7 @@ func (x *HashResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HashResponse.ProtoReflect.Descriptor instead.
 func (*HashResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HashResponse) GetHash() string {
@@ -1928,7 +2080,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1940,7 +2092,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2105,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AdoptRequest) GetRoute() *Route {
@@ -1979,7 +2131,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2143,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2156,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *AdoptResponse) GetMember() *apipb.Member {
@@ -2023,7 +2175,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2035,7 +2187,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2200,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SurveyRequest) GetRoute() *Route {
@@ -2075,7 +2227,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2087,7 +2239,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2100,7 +2252,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SurveyResponse) GetMember() *apipb.Member {
@@ -2158,7 +2310,7 @@ type AdmitRequest struct {
 
 func (x *AdmitRequest) Reset() {
 	*x = AdmitRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2322,7 @@ func (x *AdmitRequest) String() string {
 func (*AdmitRequest) ProtoMessage() {}
 
 func (x *AdmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2335,7 @@ func (x *AdmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdmitRequest.ProtoReflect.Descriptor instead.
 func (*AdmitRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *AdmitRequest) GetRoute() *Route {
@@ -2245,7 +2397,7 @@ type AdmitResponse struct {
 
 func (x *AdmitResponse) Reset() {
 	*x = AdmitResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2257,7 +2409,7 @@ func (x *AdmitResponse) String() string {
 func (*AdmitResponse) ProtoMessage() {}
 
 func (x *AdmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2270,7 +2422,7 @@ func (x *AdmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdmitResponse.ProtoReflect.Descriptor instead.
 func (*AdmitResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *AdmitResponse) GetEpoch() uint64 {
@@ -2297,7 +2449,7 @@ type AnnounceRequest struct {
 
 func (x *AnnounceRequest) Reset() {
 	*x = AnnounceRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2309,7 +2461,7 @@ func (x *AnnounceRequest) String() string {
 func (*AnnounceRequest) ProtoMessage() {}
 
 func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2322,7 +2474,7 @@ func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnounceRequest.ProtoReflect.Descriptor instead.
 func (*AnnounceRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *AnnounceRequest) GetRoute() *Route {
@@ -2353,7 +2505,7 @@ type AnnounceResponse struct {
 
 func (x *AnnounceResponse) Reset() {
 	*x = AnnounceResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2517,7 @@ func (x *AnnounceResponse) String() string {
 func (*AnnounceResponse) ProtoMessage() {}
 
 func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2530,7 @@ func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnounceResponse.ProtoReflect.Descriptor instead.
 func (*AnnounceResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{31}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *AnnounceResponse) GetRecorded() bool {
@@ -2412,7 +2564,7 @@ type LeaveRequest struct {
 
 func (x *LeaveRequest) Reset() {
 	*x = LeaveRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2576,7 @@ func (x *LeaveRequest) String() string {
 func (*LeaveRequest) ProtoMessage() {}
 
 func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2589,7 @@ func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveRequest.ProtoReflect.Descriptor instead.
 func (*LeaveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{32}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LeaveRequest) GetRoute() *Route {
@@ -2473,7 +2625,7 @@ type RejoinRequest struct {
 
 func (x *RejoinRequest) Reset() {
 	*x = RejoinRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2485,7 +2637,7 @@ func (x *RejoinRequest) String() string {
 func (*RejoinRequest) ProtoMessage() {}
 
 func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2498,7 +2650,7 @@ func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejoinRequest.ProtoReflect.Descriptor instead.
 func (*RejoinRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{33}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RejoinRequest) GetRoute() *Route {
@@ -2554,7 +2706,7 @@ type RejoinResponse struct {
 
 func (x *RejoinResponse) Reset() {
 	*x = RejoinResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2566,7 +2718,7 @@ func (x *RejoinResponse) String() string {
 func (*RejoinResponse) ProtoMessage() {}
 
 func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2579,7 +2731,7 @@ func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejoinResponse.ProtoReflect.Descriptor instead.
 func (*RejoinResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{34}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RejoinResponse) GetEpoch() uint64 {
@@ -2617,7 +2769,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2629,7 +2781,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2642,7 +2794,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{35}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *FetchRequest) GetRoute() *Route {
@@ -2682,7 +2834,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2694,7 +2846,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2707,10 +2859,124 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{36}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *FetchResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type ArchiveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for a forwarded call.
+	Route *Route `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Shard uint32 `protobuf:"varint,2,opt,name=shard,proto3" json:"shard,omitempty"`
+	// How long the replica may take to catch up with its leader.
+	PatienceMs    int64 `protobuf:"varint,3,opt,name=patience_ms,json=patienceMs,proto3" json:"patience_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArchiveRequest) Reset() {
+	*x = ArchiveRequest{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArchiveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArchiveRequest) ProtoMessage() {}
+
+func (x *ArchiveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArchiveRequest.ProtoReflect.Descriptor instead.
+func (*ArchiveRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *ArchiveRequest) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *ArchiveRequest) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *ArchiveRequest) GetPatienceMs() int64 {
+	if x != nil {
+		return x.PatienceMs
+	}
+	return 0
+}
+
+type ArchiveChunk struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Size          int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArchiveChunk) Reset() {
+	*x = ArchiveChunk{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArchiveChunk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArchiveChunk) ProtoMessage() {}
+
+func (x *ArchiveChunk) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArchiveChunk.ProtoReflect.Descriptor instead.
+func (*ArchiveChunk) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *ArchiveChunk) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *ArchiveChunk) GetData() []byte {
 	if x != nil {
 		return x.Data
 	}
@@ -2728,7 +2994,7 @@ type ForwardRequest struct {
 
 func (x *ForwardRequest) Reset() {
 	*x = ForwardRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +3006,7 @@ func (x *ForwardRequest) String() string {
 func (*ForwardRequest) ProtoMessage() {}
 
 func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +3019,7 @@ func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
 func (*ForwardRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{37}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ForwardRequest) GetRoute() *Route {
@@ -2787,7 +3053,7 @@ type ForwardResponse struct {
 
 func (x *ForwardResponse) Reset() {
 	*x = ForwardResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +3065,7 @@ func (x *ForwardResponse) String() string {
 func (*ForwardResponse) ProtoMessage() {}
 
 func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +3078,7 @@ func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
 func (*ForwardResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{38}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ForwardResponse) GetPayload() []byte {
@@ -2842,7 +3108,7 @@ type CallBatch struct {
 
 func (x *CallBatch) Reset() {
 	*x = CallBatch{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[39]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2854,7 +3120,7 @@ func (x *CallBatch) String() string {
 func (*CallBatch) ProtoMessage() {}
 
 func (x *CallBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[39]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2867,7 +3133,7 @@ func (x *CallBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallBatch.ProtoReflect.Descriptor instead.
 func (*CallBatch) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{39}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CallBatch) GetRoute() *Route {
@@ -2906,7 +3172,7 @@ type BatchedCall struct {
 
 func (x *BatchedCall) Reset() {
 	*x = BatchedCall{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[40]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2918,7 +3184,7 @@ func (x *BatchedCall) String() string {
 func (*BatchedCall) ProtoMessage() {}
 
 func (x *BatchedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[40]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2931,7 +3197,7 @@ func (x *BatchedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchedCall.ProtoReflect.Descriptor instead.
 func (*BatchedCall) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{40}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *BatchedCall) GetId() uint64 {
@@ -2971,7 +3237,7 @@ type ReplyBatch struct {
 
 func (x *ReplyBatch) Reset() {
 	*x = ReplyBatch{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[41]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2983,7 +3249,7 @@ func (x *ReplyBatch) String() string {
 func (*ReplyBatch) ProtoMessage() {}
 
 func (x *ReplyBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[41]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2996,7 +3262,7 @@ func (x *ReplyBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplyBatch.ProtoReflect.Descriptor instead.
 func (*ReplyBatch) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{41}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ReplyBatch) GetReplies() []*BatchedReply {
@@ -3018,7 +3284,7 @@ type BatchedReply struct {
 
 func (x *BatchedReply) Reset() {
 	*x = BatchedReply{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[42]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3030,7 +3296,7 @@ func (x *BatchedReply) String() string {
 func (*BatchedReply) ProtoMessage() {}
 
 func (x *BatchedReply) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[42]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3043,7 +3309,7 @@ func (x *BatchedReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchedReply.ProtoReflect.Descriptor instead.
 func (*BatchedReply) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{42}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *BatchedReply) GetId() uint64 {
@@ -3111,14 +3377,26 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x19\n" +
 	"\bclock_ms\x18\x02 \x01(\x03R\aclockMs\x12'\n" +
 	"\x04disk\x18\x03 \x01(\v2\x13.ferry.peer.v1.DiskR\x04disk\x12\x12\n" +
-	"\x04mark\x18\x04 \x01(\x03R\x04mark\"\xba\x01\n" +
+	"\x04mark\x18\x04 \x01(\x03R\x04mark\"Q\n" +
+	"\x0eHeartbeatBatch\x12?\n" +
+	"\n" +
+	"heartbeats\x18\x01 \x03(\v2\x1f.ferry.peer.v1.HeartbeatRequestR\n" +
+	"heartbeats\"L\n" +
+	"\x10HeartbeatAnswers\x128\n" +
+	"\aanswers\x18\x01 \x03(\v2\x1e.ferry.peer.v1.HeartbeatAnswerR\aanswers\"v\n" +
+	"\x0fHeartbeatAnswer\x12<\n" +
+	"\bresponse\x18\x01 \x01(\v2 .ferry.peer.v1.HeartbeatResponseR\bresponse\x12%\n" +
+	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\xda\x01\n" +
 	"\x04Disk\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x03R\x04used\x12\x1c\n" +
 	"\tavailable\x18\x02 \x01(\x03R\tavailable\x12\x12\n" +
 	"\x04owed\x18\x03 \x01(\x03R\x04owed\x12#\n" +
 	"\rapplied_index\x18\x04 \x01(\x04R\fappliedIndex\x12\x12\n" +
 	"\x04room\x18\x05 \x01(\x03R\x04room\x123\n" +
-	"\bpressure\x18\x06 \x01(\x0e2\x17.ferry.peer.v1.PressureR\bpressure\"\x8e\x01\n" +
+	"\bpressure\x18\x06 \x01(\x0e2\x17.ferry.peer.v1.PressureR\bpressure\x12\x1e\n" +
+	"\n" +
+	"neighbours\x18\a \x01(\rR\n" +
+	"neighbours\"\x8e\x01\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x12\n" +
@@ -3278,7 +3556,15 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x10\n" +
 	"\x03end\x18\x04 \x01(\x03R\x03end\"#\n" +
 	"\rFetchResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"n\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"s\n" +
+	"\x0eArchiveRequest\x12*\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x14\n" +
+	"\x05shard\x18\x02 \x01(\rR\x05shard\x12\x1f\n" +
+	"\vpatience_ms\x18\x03 \x01(\x03R\n" +
+	"patienceMs\"6\n" +
+	"\fArchiveChunk\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"n\n" +
 	"\x0eForwardRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\x12\x18\n" +
@@ -3306,9 +3592,12 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\bPressure\x12\x18\n" +
 	"\x14PRESSURE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10PRESSURE_CRAMPED\x10\x01\x12\x18\n" +
-	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xa6\t\n" +
+	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xbf\n" +
+	"\n" +
 	"\x04Peer\x12N\n" +
-	"\tHeartbeat\x12\x1f.ferry.peer.v1.HeartbeatRequest\x1a .ferry.peer.v1.HeartbeatResponse\x12I\n" +
+	"\tHeartbeat\x12\x1f.ferry.peer.v1.HeartbeatRequest\x1a .ferry.peer.v1.HeartbeatResponse\x12L\n" +
+	"\n" +
+	"Heartbeats\x12\x1d.ferry.peer.v1.HeartbeatBatch\x1a\x1f.ferry.peer.v1.HeartbeatAnswers\x12I\n" +
 	"\x06Append\x12\x1c.ferry.peer.v1.AppendRequest\x1a\x1d.ferry.peer.v1.AppendResponse(\x010\x01\x12?\n" +
 	"\x04Vote\x12\x1a.ferry.peer.v1.VoteRequest\x1a\x1b.ferry.peer.v1.VoteResponse\x12?\n" +
 	"\bCampaign\x12\x1e.ferry.peer.v1.CampaignRequest\x1a\x13.ferry.peer.v1.Done\x12H\n" +
@@ -3322,7 +3611,8 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\bAnnounce\x12\x1e.ferry.peer.v1.AnnounceRequest\x1a\x1f.ferry.peer.v1.AnnounceResponse\x129\n" +
 	"\x05Leave\x12\x1b.ferry.peer.v1.LeaveRequest\x1a\x13.ferry.peer.v1.Done\x12E\n" +
 	"\x06Rejoin\x12\x1c.ferry.peer.v1.RejoinRequest\x1a\x1d.ferry.peer.v1.RejoinResponse\x12B\n" +
-	"\x05Fetch\x12\x1b.ferry.peer.v1.FetchRequest\x1a\x1c.ferry.peer.v1.FetchResponse\x12H\n" +
+	"\x05Fetch\x12\x1b.ferry.peer.v1.FetchRequest\x1a\x1c.ferry.peer.v1.FetchResponse\x12I\n" +
+	"\aArchive\x12\x1d.ferry.peer.v1.ArchiveRequest\x1a\x1b.ferry.peer.v1.ArchiveChunk(\x010\x01\x12H\n" +
 	"\aForward\x12\x1d.ferry.peer.v1.ForwardRequest\x1a\x1e.ferry.peer.v1.ForwardResponse\x12I\n" +
 	"\x0eForwardBatches\x12\x18.ferry.peer.v1.CallBatch\x1a\x19.ferry.peer.v1.ReplyBatch(\x010\x01B-Z+github.com/ferrymq/ferry/internal/pb/peerpbb\x06proto3"
 
@@ -3339,7 +3629,7 @@ func file_ferry_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(Pressure)(0),             // 0: ferry.peer.v1.Pressure
 	(*Route)(nil),             // 1: ferry.peer.v1.Route
@@ -3350,44 +3640,49 @@ var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(*History)(nil),           // 6: ferry.peer.v1.History
 	(*HeartbeatRequest)(nil),  // 7: ferry.peer.v1.HeartbeatRequest
 	(*HeartbeatResponse)(nil), // 8: ferry.peer.v1.HeartbeatResponse
-	(*Disk)(nil),              // 9: ferry.peer.v1.Disk
-	(*Entry)(nil),             // 10: ferry.peer.v1.Entry
-	(*AppendRequest)(nil),     // 11: ferry.peer.v1.AppendRequest
-	(*AppendResponse)(nil),    // 12: ferry.peer.v1.AppendResponse
-	(*VoteRequest)(nil),       // 13: ferry.peer.v1.VoteRequest
-	(*VoteResponse)(nil),      // 14: ferry.peer.v1.VoteResponse
-	(*CampaignRequest)(nil),   // 15: ferry.peer.v1.CampaignRequest
-	(*Snapshot)(nil),          // 16: ferry.peer.v1.Snapshot
-	(*InstallRequest)(nil),    // 17: ferry.peer.v1.InstallRequest
-	(*FileRest)(nil),          // 18: ferry.peer.v1.FileRest
-	(*InstallResponse)(nil),   // 19: ferry.peer.v1.InstallResponse
-	(*StageRequest)(nil),      // 20: ferry.peer.v1.StageRequest
-	(*ProbeRequest)(nil),      // 21: ferry.peer.v1.ProbeRequest
-	(*ProbeResponse)(nil),     // 22: ferry.peer.v1.ProbeResponse
-	(*HashRequest)(nil),       // 23: ferry.peer.v1.HashRequest
-	(*HashResponse)(nil),      // 24: ferry.peer.v1.HashResponse
-	(*AdoptRequest)(nil),      // 25: ferry.peer.v1.AdoptRequest
-	(*AdoptResponse)(nil),     // 26: ferry.peer.v1.AdoptResponse
-	(*SurveyRequest)(nil),     // 27: ferry.peer.v1.SurveyRequest
-	(*SurveyResponse)(nil),    // 28: ferry.peer.v1.SurveyResponse
-	(*AdmitRequest)(nil),      // 29: ferry.peer.v1.AdmitRequest
-	(*AdmitResponse)(nil),     // 30: ferry.peer.v1.AdmitResponse
-	(*AnnounceRequest)(nil),   // 31: ferry.peer.v1.AnnounceRequest
-	(*AnnounceResponse)(nil),  // 32: ferry.peer.v1.AnnounceResponse
-	(*LeaveRequest)(nil),      // 33: ferry.peer.v1.LeaveRequest
-	(*RejoinRequest)(nil),     // 34: ferry.peer.v1.RejoinRequest
-	(*RejoinResponse)(nil),    // 35: ferry.peer.v1.RejoinResponse
-	(*FetchRequest)(nil),      // 36: ferry.peer.v1.FetchRequest
-	(*FetchResponse)(nil),     // 37: ferry.peer.v1.FetchResponse
-	(*ForwardRequest)(nil),    // 38: ferry.peer.v1.ForwardRequest
-	(*ForwardResponse)(nil),   // 39: ferry.peer.v1.ForwardResponse
-	(*CallBatch)(nil),         // 40: ferry.peer.v1.CallBatch
-	(*BatchedCall)(nil),       // 41: ferry.peer.v1.BatchedCall
-	(*ReplyBatch)(nil),        // 42: ferry.peer.v1.ReplyBatch
-	(*BatchedReply)(nil),      // 43: ferry.peer.v1.BatchedReply
-	(*apipb.Member)(nil),      // 44: ferry.v1.Member
-	(apipb.Trouble)(0),        // 45: ferry.v1.Trouble
-	(*apipb.Fault)(nil),       // 46: ferry.v1.Fault
+	(*HeartbeatBatch)(nil),    // 9: ferry.peer.v1.HeartbeatBatch
+	(*HeartbeatAnswers)(nil),  // 10: ferry.peer.v1.HeartbeatAnswers
+	(*HeartbeatAnswer)(nil),   // 11: ferry.peer.v1.HeartbeatAnswer
+	(*Disk)(nil),              // 12: ferry.peer.v1.Disk
+	(*Entry)(nil),             // 13: ferry.peer.v1.Entry
+	(*AppendRequest)(nil),     // 14: ferry.peer.v1.AppendRequest
+	(*AppendResponse)(nil),    // 15: ferry.peer.v1.AppendResponse
+	(*VoteRequest)(nil),       // 16: ferry.peer.v1.VoteRequest
+	(*VoteResponse)(nil),      // 17: ferry.peer.v1.VoteResponse
+	(*CampaignRequest)(nil),   // 18: ferry.peer.v1.CampaignRequest
+	(*Snapshot)(nil),          // 19: ferry.peer.v1.Snapshot
+	(*InstallRequest)(nil),    // 20: ferry.peer.v1.InstallRequest
+	(*FileRest)(nil),          // 21: ferry.peer.v1.FileRest
+	(*InstallResponse)(nil),   // 22: ferry.peer.v1.InstallResponse
+	(*StageRequest)(nil),      // 23: ferry.peer.v1.StageRequest
+	(*ProbeRequest)(nil),      // 24: ferry.peer.v1.ProbeRequest
+	(*ProbeResponse)(nil),     // 25: ferry.peer.v1.ProbeResponse
+	(*HashRequest)(nil),       // 26: ferry.peer.v1.HashRequest
+	(*HashResponse)(nil),      // 27: ferry.peer.v1.HashResponse
+	(*AdoptRequest)(nil),      // 28: ferry.peer.v1.AdoptRequest
+	(*AdoptResponse)(nil),     // 29: ferry.peer.v1.AdoptResponse
+	(*SurveyRequest)(nil),     // 30: ferry.peer.v1.SurveyRequest
+	(*SurveyResponse)(nil),    // 31: ferry.peer.v1.SurveyResponse
+	(*AdmitRequest)(nil),      // 32: ferry.peer.v1.AdmitRequest
+	(*AdmitResponse)(nil),     // 33: ferry.peer.v1.AdmitResponse
+	(*AnnounceRequest)(nil),   // 34: ferry.peer.v1.AnnounceRequest
+	(*AnnounceResponse)(nil),  // 35: ferry.peer.v1.AnnounceResponse
+	(*LeaveRequest)(nil),      // 36: ferry.peer.v1.LeaveRequest
+	(*RejoinRequest)(nil),     // 37: ferry.peer.v1.RejoinRequest
+	(*RejoinResponse)(nil),    // 38: ferry.peer.v1.RejoinResponse
+	(*FetchRequest)(nil),      // 39: ferry.peer.v1.FetchRequest
+	(*FetchResponse)(nil),     // 40: ferry.peer.v1.FetchResponse
+	(*ArchiveRequest)(nil),    // 41: ferry.peer.v1.ArchiveRequest
+	(*ArchiveChunk)(nil),      // 42: ferry.peer.v1.ArchiveChunk
+	(*ForwardRequest)(nil),    // 43: ferry.peer.v1.ForwardRequest
+	(*ForwardResponse)(nil),   // 44: ferry.peer.v1.ForwardResponse
+	(*CallBatch)(nil),         // 45: ferry.peer.v1.CallBatch
+	(*BatchedCall)(nil),       // 46: ferry.peer.v1.BatchedCall
+	(*ReplyBatch)(nil),        // 47: ferry.peer.v1.ReplyBatch
+	(*BatchedReply)(nil),      // 48: ferry.peer.v1.BatchedReply
+	(*apipb.Fault)(nil),       // 49: ferry.v1.Fault
+	(*apipb.Member)(nil),      // 50: ferry.v1.Member
+	(apipb.Trouble)(0),        // 51: ferry.v1.Trouble
 }
 var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	4,  // 0: ferry.peer.v1.History.lineage:type_name -> ferry.peer.v1.Span
@@ -3395,93 +3690,102 @@ var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	1,  // 2: ferry.peer.v1.HeartbeatRequest.route:type_name -> ferry.peer.v1.Route
 	2,  // 3: ferry.peer.v1.HeartbeatRequest.leader:type_name -> ferry.peer.v1.Sender
 	5,  // 4: ferry.peer.v1.HeartbeatRequest.reached:type_name -> ferry.peer.v1.Reached
-	9,  // 5: ferry.peer.v1.HeartbeatResponse.disk:type_name -> ferry.peer.v1.Disk
-	0,  // 6: ferry.peer.v1.Disk.pressure:type_name -> ferry.peer.v1.Pressure
-	1,  // 7: ferry.peer.v1.AppendRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 8: ferry.peer.v1.AppendRequest.leader:type_name -> ferry.peer.v1.Sender
-	10, // 9: ferry.peer.v1.AppendRequest.entries:type_name -> ferry.peer.v1.Entry
-	6,  // 10: ferry.peer.v1.AppendRequest.history:type_name -> ferry.peer.v1.History
-	9,  // 11: ferry.peer.v1.AppendResponse.disk:type_name -> ferry.peer.v1.Disk
-	1,  // 12: ferry.peer.v1.VoteRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 13: ferry.peer.v1.VoteRequest.candidate:type_name -> ferry.peer.v1.Sender
-	6,  // 14: ferry.peer.v1.VoteRequest.history:type_name -> ferry.peer.v1.History
-	9,  // 15: ferry.peer.v1.VoteResponse.disk:type_name -> ferry.peer.v1.Disk
-	6,  // 16: ferry.peer.v1.VoteResponse.history:type_name -> ferry.peer.v1.History
-	1,  // 17: ferry.peer.v1.CampaignRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 18: ferry.peer.v1.InstallRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 19: ferry.peer.v1.InstallRequest.leader:type_name -> ferry.peer.v1.Sender
-	16, // 20: ferry.peer.v1.InstallRequest.snapshot:type_name -> ferry.peer.v1.Snapshot
-	6,  // 21: ferry.peer.v1.InstallRequest.history:type_name -> ferry.peer.v1.History
-	18, // 22: ferry.peer.v1.InstallResponse.lacks:type_name -> ferry.peer.v1.FileRest
-	1,  // 23: ferry.peer.v1.StageRequest.route:type_name -> ferry.peer.v1.Route
-	18, // 24: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
-	1,  // 25: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
-	44, // 26: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
-	45, // 27: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
-	6,  // 28: ferry.peer.v1.ProbeResponse.history:type_name -> ferry.peer.v1.History
-	1,  // 29: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 30: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 31: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
-	44, // 32: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
-	1,  // 33: ferry.peer.v1.SurveyRequest.route:type_name -> ferry.peer.v1.Route
-	44, // 34: ferry.peer.v1.SurveyResponse.member:type_name -> ferry.v1.Member
-	44, // 35: ferry.peer.v1.SurveyResponse.founders:type_name -> ferry.v1.Member
-	1,  // 36: ferry.peer.v1.AdmitRequest.route:type_name -> ferry.peer.v1.Route
-	44, // 37: ferry.peer.v1.AdmitRequest.member:type_name -> ferry.v1.Member
-	44, // 38: ferry.peer.v1.AdmitResponse.members:type_name -> ferry.v1.Member
-	1,  // 39: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
-	44, // 40: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
-	1,  // 41: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 42: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
-	44, // 43: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
-	44, // 44: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
-	6,  // 45: ferry.peer.v1.RejoinResponse.history:type_name -> ferry.peer.v1.History
-	1,  // 46: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 47: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
-	46, // 48: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
-	1,  // 49: ferry.peer.v1.CallBatch.route:type_name -> ferry.peer.v1.Route
-	41, // 50: ferry.peer.v1.CallBatch.calls:type_name -> ferry.peer.v1.BatchedCall
-	43, // 51: ferry.peer.v1.ReplyBatch.replies:type_name -> ferry.peer.v1.BatchedReply
-	46, // 52: ferry.peer.v1.BatchedReply.fault:type_name -> ferry.v1.Fault
-	7,  // 53: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
-	11, // 54: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
-	13, // 55: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
-	15, // 56: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
-	17, // 57: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
-	20, // 58: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
-	21, // 59: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
-	23, // 60: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
-	25, // 61: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
-	27, // 62: ferry.peer.v1.Peer.Survey:input_type -> ferry.peer.v1.SurveyRequest
-	29, // 63: ferry.peer.v1.Peer.Admit:input_type -> ferry.peer.v1.AdmitRequest
-	31, // 64: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
-	33, // 65: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
-	34, // 66: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
-	36, // 67: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
-	38, // 68: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
-	40, // 69: ferry.peer.v1.Peer.ForwardBatches:input_type -> ferry.peer.v1.CallBatch
-	8,  // 70: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
-	12, // 71: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
-	14, // 72: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
-	3,  // 73: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
-	19, // 74: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
-	3,  // 75: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
-	22, // 76: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
-	24, // 77: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
-	26, // 78: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
-	28, // 79: ferry.peer.v1.Peer.Survey:output_type -> ferry.peer.v1.SurveyResponse
-	30, // 80: ferry.peer.v1.Peer.Admit:output_type -> ferry.peer.v1.AdmitResponse
-	32, // 81: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
-	3,  // 82: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
-	35, // 83: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
-	37, // 84: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
-	39, // 85: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
-	42, // 86: ferry.peer.v1.Peer.ForwardBatches:output_type -> ferry.peer.v1.ReplyBatch
-	70, // [70:87] is the sub-list for method output_type
-	53, // [53:70] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	12, // 5: ferry.peer.v1.HeartbeatResponse.disk:type_name -> ferry.peer.v1.Disk
+	7,  // 6: ferry.peer.v1.HeartbeatBatch.heartbeats:type_name -> ferry.peer.v1.HeartbeatRequest
+	11, // 7: ferry.peer.v1.HeartbeatAnswers.answers:type_name -> ferry.peer.v1.HeartbeatAnswer
+	8,  // 8: ferry.peer.v1.HeartbeatAnswer.response:type_name -> ferry.peer.v1.HeartbeatResponse
+	49, // 9: ferry.peer.v1.HeartbeatAnswer.fault:type_name -> ferry.v1.Fault
+	0,  // 10: ferry.peer.v1.Disk.pressure:type_name -> ferry.peer.v1.Pressure
+	1,  // 11: ferry.peer.v1.AppendRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 12: ferry.peer.v1.AppendRequest.leader:type_name -> ferry.peer.v1.Sender
+	13, // 13: ferry.peer.v1.AppendRequest.entries:type_name -> ferry.peer.v1.Entry
+	6,  // 14: ferry.peer.v1.AppendRequest.history:type_name -> ferry.peer.v1.History
+	12, // 15: ferry.peer.v1.AppendResponse.disk:type_name -> ferry.peer.v1.Disk
+	1,  // 16: ferry.peer.v1.VoteRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 17: ferry.peer.v1.VoteRequest.candidate:type_name -> ferry.peer.v1.Sender
+	6,  // 18: ferry.peer.v1.VoteRequest.history:type_name -> ferry.peer.v1.History
+	12, // 19: ferry.peer.v1.VoteResponse.disk:type_name -> ferry.peer.v1.Disk
+	6,  // 20: ferry.peer.v1.VoteResponse.history:type_name -> ferry.peer.v1.History
+	1,  // 21: ferry.peer.v1.CampaignRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 22: ferry.peer.v1.InstallRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 23: ferry.peer.v1.InstallRequest.leader:type_name -> ferry.peer.v1.Sender
+	19, // 24: ferry.peer.v1.InstallRequest.snapshot:type_name -> ferry.peer.v1.Snapshot
+	6,  // 25: ferry.peer.v1.InstallRequest.history:type_name -> ferry.peer.v1.History
+	21, // 26: ferry.peer.v1.InstallResponse.lacks:type_name -> ferry.peer.v1.FileRest
+	1,  // 27: ferry.peer.v1.StageRequest.route:type_name -> ferry.peer.v1.Route
+	21, // 28: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
+	1,  // 29: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
+	50, // 30: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
+	51, // 31: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
+	6,  // 32: ferry.peer.v1.ProbeResponse.history:type_name -> ferry.peer.v1.History
+	1,  // 33: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 34: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 35: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
+	50, // 36: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
+	1,  // 37: ferry.peer.v1.SurveyRequest.route:type_name -> ferry.peer.v1.Route
+	50, // 38: ferry.peer.v1.SurveyResponse.member:type_name -> ferry.v1.Member
+	50, // 39: ferry.peer.v1.SurveyResponse.founders:type_name -> ferry.v1.Member
+	1,  // 40: ferry.peer.v1.AdmitRequest.route:type_name -> ferry.peer.v1.Route
+	50, // 41: ferry.peer.v1.AdmitRequest.member:type_name -> ferry.v1.Member
+	50, // 42: ferry.peer.v1.AdmitResponse.members:type_name -> ferry.v1.Member
+	1,  // 43: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
+	50, // 44: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
+	1,  // 45: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 46: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
+	50, // 47: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
+	50, // 48: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
+	6,  // 49: ferry.peer.v1.RejoinResponse.history:type_name -> ferry.peer.v1.History
+	1,  // 50: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 51: ferry.peer.v1.ArchiveRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 52: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
+	49, // 53: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
+	1,  // 54: ferry.peer.v1.CallBatch.route:type_name -> ferry.peer.v1.Route
+	46, // 55: ferry.peer.v1.CallBatch.calls:type_name -> ferry.peer.v1.BatchedCall
+	48, // 56: ferry.peer.v1.ReplyBatch.replies:type_name -> ferry.peer.v1.BatchedReply
+	49, // 57: ferry.peer.v1.BatchedReply.fault:type_name -> ferry.v1.Fault
+	7,  // 58: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
+	9,  // 59: ferry.peer.v1.Peer.Heartbeats:input_type -> ferry.peer.v1.HeartbeatBatch
+	14, // 60: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
+	16, // 61: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
+	18, // 62: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
+	20, // 63: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
+	23, // 64: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
+	24, // 65: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
+	26, // 66: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
+	28, // 67: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
+	30, // 68: ferry.peer.v1.Peer.Survey:input_type -> ferry.peer.v1.SurveyRequest
+	32, // 69: ferry.peer.v1.Peer.Admit:input_type -> ferry.peer.v1.AdmitRequest
+	34, // 70: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
+	36, // 71: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
+	37, // 72: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
+	39, // 73: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
+	41, // 74: ferry.peer.v1.Peer.Archive:input_type -> ferry.peer.v1.ArchiveRequest
+	43, // 75: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
+	45, // 76: ferry.peer.v1.Peer.ForwardBatches:input_type -> ferry.peer.v1.CallBatch
+	8,  // 77: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
+	10, // 78: ferry.peer.v1.Peer.Heartbeats:output_type -> ferry.peer.v1.HeartbeatAnswers
+	15, // 79: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
+	17, // 80: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
+	3,  // 81: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
+	22, // 82: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
+	3,  // 83: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
+	25, // 84: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
+	27, // 85: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
+	29, // 86: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
+	31, // 87: ferry.peer.v1.Peer.Survey:output_type -> ferry.peer.v1.SurveyResponse
+	33, // 88: ferry.peer.v1.Peer.Admit:output_type -> ferry.peer.v1.AdmitResponse
+	35, // 89: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
+	3,  // 90: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
+	38, // 91: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
+	40, // 92: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
+	42, // 93: ferry.peer.v1.Peer.Archive:output_type -> ferry.peer.v1.ArchiveChunk
+	44, // 94: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
+	47, // 95: ferry.peer.v1.Peer.ForwardBatches:output_type -> ferry.peer.v1.ReplyBatch
+	77, // [77:96] is the sub-list for method output_type
+	58, // [58:77] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_ferry_peer_v1_peer_proto_init() }
@@ -3495,7 +3799,7 @@ func file_ferry_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_peer_v1_peer_proto_rawDesc), len(file_ferry_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   43,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Peer_Heartbeat_FullMethodName      = "/ferry.peer.v1.Peer/Heartbeat"
+	Peer_Heartbeats_FullMethodName     = "/ferry.peer.v1.Peer/Heartbeats"
 	Peer_Append_FullMethodName         = "/ferry.peer.v1.Peer/Append"
 	Peer_Vote_FullMethodName           = "/ferry.peer.v1.Peer/Vote"
 	Peer_Campaign_FullMethodName       = "/ferry.peer.v1.Peer/Campaign"
@@ -37,6 +38,7 @@ const (
 	Peer_Leave_FullMethodName          = "/ferry.peer.v1.Peer/Leave"
 	Peer_Rejoin_FullMethodName         = "/ferry.peer.v1.Peer/Rejoin"
 	Peer_Fetch_FullMethodName          = "/ferry.peer.v1.Peer/Fetch"
+	Peer_Archive_FullMethodName        = "/ferry.peer.v1.Peer/Archive"
 	Peer_Forward_FullMethodName        = "/ferry.peer.v1.Peer/Forward"
 	Peer_ForwardBatches_FullMethodName = "/ferry.peer.v1.Peer/ForwardBatches"
 )
@@ -47,6 +49,8 @@ const (
 type PeerClient interface {
 	// Keeps followers from starting an election. It is answered without touching the disk.
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
+	// Heartbeat, for several Raft groups at once. Only the nodes of a split cluster call it.
+	Heartbeats(ctx context.Context, in *HeartbeatBatch, opts ...grpc.CallOption) (*HeartbeatAnswers, error)
 	// Requests may be pipelined, and are answered in order. A refusal ends the stream.
 	Append(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AppendRequest, AppendResponse], error)
 	Vote(ctx context.Context, in *VoteRequest, opts ...grpc.CallOption) (*VoteResponse, error)
@@ -77,6 +81,9 @@ type PeerClient interface {
 	Rejoin(ctx context.Context, in *RejoinRequest, opts ...grpc.CallOption) (*RejoinResponse, error)
 	// Reads part of a file, for a node whose own copy is damaged.
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
+	// Takes a backup of the node's replica of a shard. The first answer has only the archive's
+	// size. Its bytes follow a second, empty request, so a caller can hold many open at no cost.
+	Archive(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ArchiveRequest, ArchiveChunk], error)
 	// Carries one of the calls of ferry/forward/v1/forward.proto.
 	Forward(ctx context.Context, in *ForwardRequest, opts ...grpc.CallOption) (*ForwardResponse, error)
 	// Forward, for many small calls at once. Replies come in any order. The receiver sends its
@@ -96,6 +103,16 @@ func (c *peerClient) Heartbeat(ctx context.Context, in *HeartbeatRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(HeartbeatResponse)
 	err := c.cc.Invoke(ctx, Peer_Heartbeat_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerClient) Heartbeats(ctx context.Context, in *HeartbeatBatch, opts ...grpc.CallOption) (*HeartbeatAnswers, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HeartbeatAnswers)
+	err := c.cc.Invoke(ctx, Peer_Heartbeats_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -248,6 +265,19 @@ func (c *peerClient) Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.C
 	return out, nil
 }
 
+func (c *peerClient) Archive(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ArchiveRequest, ArchiveChunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[2], Peer_Archive_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ArchiveRequest, ArchiveChunk]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_ArchiveClient = grpc.BidiStreamingClient[ArchiveRequest, ArchiveChunk]
+
 func (c *peerClient) Forward(ctx context.Context, in *ForwardRequest, opts ...grpc.CallOption) (*ForwardResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForwardResponse)
@@ -260,7 +290,7 @@ func (c *peerClient) Forward(ctx context.Context, in *ForwardRequest, opts ...gr
 
 func (c *peerClient) ForwardBatches(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CallBatch, ReplyBatch], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[2], Peer_ForwardBatches_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[3], Peer_ForwardBatches_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -277,6 +307,8 @@ type Peer_ForwardBatchesClient = grpc.BidiStreamingClient[CallBatch, ReplyBatch]
 type PeerServer interface {
 	// Keeps followers from starting an election. It is answered without touching the disk.
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
+	// Heartbeat, for several Raft groups at once. Only the nodes of a split cluster call it.
+	Heartbeats(context.Context, *HeartbeatBatch) (*HeartbeatAnswers, error)
 	// Requests may be pipelined, and are answered in order. A refusal ends the stream.
 	Append(grpc.BidiStreamingServer[AppendRequest, AppendResponse]) error
 	Vote(context.Context, *VoteRequest) (*VoteResponse, error)
@@ -307,6 +339,9 @@ type PeerServer interface {
 	Rejoin(context.Context, *RejoinRequest) (*RejoinResponse, error)
 	// Reads part of a file, for a node whose own copy is damaged.
 	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
+	// Takes a backup of the node's replica of a shard. The first answer has only the archive's
+	// size. Its bytes follow a second, empty request, so a caller can hold many open at no cost.
+	Archive(grpc.BidiStreamingServer[ArchiveRequest, ArchiveChunk]) error
 	// Carries one of the calls of ferry/forward/v1/forward.proto.
 	Forward(context.Context, *ForwardRequest) (*ForwardResponse, error)
 	// Forward, for many small calls at once. Replies come in any order. The receiver sends its
@@ -323,6 +358,9 @@ type UnimplementedPeerServer struct{}
 
 func (UnimplementedPeerServer) Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Heartbeat not implemented")
+}
+func (UnimplementedPeerServer) Heartbeats(context.Context, *HeartbeatBatch) (*HeartbeatAnswers, error) {
+	return nil, status.Error(codes.Unimplemented, "method Heartbeats not implemented")
 }
 func (UnimplementedPeerServer) Append(grpc.BidiStreamingServer[AppendRequest, AppendResponse]) error {
 	return status.Error(codes.Unimplemented, "method Append not implemented")
@@ -366,6 +404,9 @@ func (UnimplementedPeerServer) Rejoin(context.Context, *RejoinRequest) (*RejoinR
 func (UnimplementedPeerServer) Fetch(context.Context, *FetchRequest) (*FetchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Fetch not implemented")
 }
+func (UnimplementedPeerServer) Archive(grpc.BidiStreamingServer[ArchiveRequest, ArchiveChunk]) error {
+	return status.Error(codes.Unimplemented, "method Archive not implemented")
+}
 func (UnimplementedPeerServer) Forward(context.Context, *ForwardRequest) (*ForwardResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forward not implemented")
 }
@@ -406,6 +447,24 @@ func _Peer_Heartbeat_Handler(srv interface{}, ctx context.Context, dec func(inte
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(PeerServer).Heartbeat(ctx, req.(*HeartbeatRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Peer_Heartbeats_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HeartbeatBatch)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Heartbeats(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Heartbeats_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Heartbeats(ctx, req.(*HeartbeatBatch))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -640,6 +699,13 @@ func _Peer_Fetch_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Archive_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServer).Archive(&grpc.GenericServerStream[ArchiveRequest, ArchiveChunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_ArchiveServer = grpc.BidiStreamingServer[ArchiveRequest, ArchiveChunk]
+
 func _Peer_Forward_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ForwardRequest)
 	if err := dec(in); err != nil {
@@ -675,6 +741,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Heartbeat",
 			Handler:    _Peer_Heartbeat_Handler,
+		},
+		{
+			MethodName: "Heartbeats",
+			Handler:    _Peer_Heartbeats_Handler,
 		},
 		{
 			MethodName: "Vote",
@@ -739,6 +809,12 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Stage",
 			Handler:       _Peer_Stage_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Archive",
+			Handler:       _Peer_Archive_Handler,
+			ServerStreams: true,
 			ClientStreams: true,
 		},
 		{

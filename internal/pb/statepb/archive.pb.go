@@ -37,7 +37,10 @@ type ArchiveHeader struct {
 	// A checkpoint's manifest, as package fsm/snapshot encodes it.
 	Manifest []byte `protobuf:"bytes,7,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	// The sum of the lengths of the manifest's files.
-	FilesBytes    int64 `protobuf:"varint,8,opt,name=files_bytes,json=filesBytes,proto3" json:"files_bytes,omitempty"`
+	FilesBytes int64 `protobuf:"varint,8,opt,name=files_bytes,json=filesBytes,proto3" json:"files_bytes,omitempty"`
+	// Only in the backup of a split cluster, which has no manifest. Its files are these
+	// archives, and its index is the catalog's.
+	Parts         []*ArchivePart `protobuf:"bytes,9,rep,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,11 +131,72 @@ func (x *ArchiveHeader) GetFilesBytes() int64 {
 	return 0
 }
 
+func (x *ArchiveHeader) GetParts() []*ArchivePart {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+// One Raft group's archive inside a cluster's.
+type ArchivePart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The catalog is 4294967295.
+	Shard         uint32 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Bytes         int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArchivePart) Reset() {
+	*x = ArchivePart{}
+	mi := &file_ferry_state_v1_archive_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArchivePart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArchivePart) ProtoMessage() {}
+
+func (x *ArchivePart) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_archive_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArchivePart.ProtoReflect.Descriptor instead.
+func (*ArchivePart) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_archive_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ArchivePart) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *ArchivePart) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 var File_ferry_state_v1_archive_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_archive_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/archive.proto\x12\x0eferry.state.v1\"\xef\x01\n" +
+	"\x1cferry/state/v1/archive.proto\x12\x0eferry.state.v1\"\xa2\x02\n" +
 	"\rArchiveHeader\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -143,7 +207,11 @@ const file_ferry_state_v1_archive_proto_rawDesc = "" +
 	"\rfeature_level\x18\x06 \x01(\rR\ffeatureLevel\x12\x1a\n" +
 	"\bmanifest\x18\a \x01(\fR\bmanifest\x12\x1f\n" +
 	"\vfiles_bytes\x18\b \x01(\x03R\n" +
-	"filesBytesB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
+	"filesBytes\x121\n" +
+	"\x05parts\x18\t \x03(\v2\x1b.ferry.state.v1.ArchivePartR\x05parts\"9\n" +
+	"\vArchivePart\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytesB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
 
 var (
 	file_ferry_state_v1_archive_proto_rawDescOnce sync.Once
@@ -157,16 +225,18 @@ func file_ferry_state_v1_archive_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_archive_proto_rawDescData
 }
 
-var file_ferry_state_v1_archive_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_ferry_state_v1_archive_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_ferry_state_v1_archive_proto_goTypes = []any{
 	(*ArchiveHeader)(nil), // 0: ferry.state.v1.ArchiveHeader
+	(*ArchivePart)(nil),   // 1: ferry.state.v1.ArchivePart
 }
 var file_ferry_state_v1_archive_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	1, // 0: ferry.state.v1.ArchiveHeader.parts:type_name -> ferry.state.v1.ArchivePart
+	1, // [1:1] is the sub-list for method output_type
+	1, // [1:1] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_archive_proto_init() }
@@ -180,7 +250,7 @@ func file_ferry_state_v1_archive_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_archive_proto_rawDesc), len(file_ferry_state_v1_archive_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
