@@ -120,7 +120,7 @@ Node notify Notify Notice NoticeOutcome
 Node producer-group ListProducers ProducerGroupQuery ConnectedProducers
 Node producers Producers ProducerQuery ProducerList
 Node push-reply PushReply Reply NoticeOutcome
-Node replicas ReportReplicas Empty NodeReport
+Node replicas ReportReplicas ReportQuery NodeReport
 Node rebalance Rebalance Names Empty
 Node shard-history ShardHistory ShardHistoryRequest HistoryResponse
 Node shard-arrival ShardArrival ClientOnShard Join

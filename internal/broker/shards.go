@@ -30,6 +30,6 @@ func (c *clusterAdmin) TransferShard(context.Context, *apipb.TransferShardReques
 	return nil, errNoPlacement
 }
 
-func (s *nodeService) ReportReplicas(context.Context, *apipb.Empty) (*forwardpb.NodeReport, error) {
+func (s *nodeService) ReportReplicas(context.Context, *forwardpb.ReportQuery) (*forwardpb.NodeReport, error) {
 	return nil, errNoPlacement
 }

@@ -515,11 +515,11 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\xd3\v\n" +
+	"\x06moment2\xe1\v\n" +
 	"\x04Node\x12]\n" +
 	"\vAwaitLeader\x12\x1c.ferry.forward.v1.LeaderHint\x1a\x1c.ferry.forward.v1.LeaderHint\"\x12\x8a\xb5\x18\x0e\n" +
-	"\fawait-leader\x12O\n" +
-	"\x0eReportReplicas\x12\x0f.ferry.v1.Empty\x1a\x1c.ferry.forward.v1.NodeReport\"\x0e\x8a\xb5\x18\n" +
+	"\fawait-leader\x12]\n" +
+	"\x0eReportReplicas\x12\x1d.ferry.forward.v1.ReportQuery\x1a\x1c.ferry.forward.v1.NodeReport\"\x0e\x8a\xb5\x18\n" +
 	"\n" +
 	"\breplicas\x12M\n" +
 	"\aHistory\x12\x18.ferry.v1.HistoryRequest\x1a\x19.ferry.v1.HistoryResponse\"\r\x8a\xb5\x18\t\n" +
@@ -636,82 +636,83 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*Use)(nil),                          // 62: ferry.forward.v1.Use
 	(*ClaimedSchedule)(nil),              // 63: ferry.forward.v1.ClaimedSchedule
 	(*LeaderHint)(nil),                   // 64: ferry.forward.v1.LeaderHint
-	(*apipb.HistoryRequest)(nil),         // 65: ferry.v1.HistoryRequest
-	(*ShardHistoryRequest)(nil),          // 66: ferry.forward.v1.ShardHistoryRequest
-	(*apipb.Notice)(nil),                 // 67: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 68: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 69: ferry.forward.v1.Reply
-	(*ClientOnShard)(nil),                // 70: ferry.forward.v1.ClientOnShard
-	(*Names)(nil),                        // 71: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 72: ferry.forward.v1.Reposition
-	(*ExpectedRetries)(nil),              // 73: ferry.forward.v1.ExpectedRetries
-	(*SightingsRequest)(nil),             // 74: ferry.forward.v1.SightingsRequest
-	(*ProducerGroupQuery)(nil),           // 75: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 76: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 77: ferry.v1.SendResponse
-	(*UnansweredClaim)(nil),              // 78: ferry.forward.v1.UnansweredClaim
-	(*apipb.ReceiveResponse)(nil),        // 79: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 80: ferry.v1.AckResponse
-	(*Prospect)(nil),                     // 81: ferry.forward.v1.Prospect
-	(*StrayKeys)(nil),                    // 82: ferry.forward.v1.StrayKeys
-	(*statepb.Moment)(nil),               // 83: ferry.state.v1.Moment
-	(*StoredTimes)(nil),                  // 84: ferry.forward.v1.StoredTimes
-	(*Counts)(nil),                       // 85: ferry.forward.v1.Counts
-	(*Count)(nil),                        // 86: ferry.forward.v1.Count
-	(*PullResponse)(nil),                 // 87: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 88: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 89: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 90: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 91: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 92: ferry.state.v1.Result
-	(*Repositions)(nil),                  // 93: ferry.forward.v1.Repositions
-	(*apipb.DryRunResponse)(nil),         // 94: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 95: ferry.v1.DeadLetterOutcome
-	(*apipb.DeadLetterMatches)(nil),      // 96: ferry.v1.DeadLetterMatches
-	(*SweepPlan)(nil),                    // 97: ferry.forward.v1.SweepPlan
-	(*apipb.Transaction)(nil),            // 98: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 99: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 100: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 101: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 102: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 103: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 104: ferry.v1.VerifyResponse
-	(*DepartureVerdict)(nil),             // 105: ferry.forward.v1.DepartureVerdict
-	(*apipb.Settings)(nil),               // 106: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 107: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 108: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 109: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 110: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 111: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 112: ferry.v1.GroupList
-	(*apipb.OverviewResponse)(nil),       // 113: ferry.v1.OverviewResponse
-	(*Figures)(nil),                      // 114: ferry.forward.v1.Figures
-	(*Rows)(nil),                         // 115: ferry.forward.v1.Rows
-	(*apipb.UserList)(nil),               // 116: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 117: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 118: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 119: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 120: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 121: ferry.v1.LiteTopicList
-	(*HeldCounts)(nil),                   // 122: ferry.forward.v1.HeldCounts
-	(*apipb.DeadLetterList)(nil),         // 123: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 124: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 125: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 126: ferry.v1.GroupConfig
-	(*Location)(nil),                     // 127: ferry.forward.v1.Location
-	(*Followed)(nil),                     // 128: ferry.forward.v1.Followed
-	(*statepb.Adopt)(nil),                // 129: ferry.state.v1.Adopt
-	(*statepb.ScheduleClaim)(nil),        // 130: ferry.state.v1.ScheduleClaim
-	(*NodeReport)(nil),                   // 131: ferry.forward.v1.NodeReport
-	(*apipb.HistoryResponse)(nil),        // 132: ferry.v1.HistoryResponse
-	(*apipb.NoticeOutcome)(nil),          // 133: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 134: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 135: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 136: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 137: ferry.forward.v1.ConnectedConsumers
-	(*Sightings)(nil),                    // 138: ferry.forward.v1.Sightings
-	(*ConnectedProducers)(nil),           // 139: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 140: ferry.forward.v1.ClientReport
+	(*ReportQuery)(nil),                  // 65: ferry.forward.v1.ReportQuery
+	(*apipb.HistoryRequest)(nil),         // 66: ferry.v1.HistoryRequest
+	(*ShardHistoryRequest)(nil),          // 67: ferry.forward.v1.ShardHistoryRequest
+	(*apipb.Notice)(nil),                 // 68: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 69: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 70: ferry.forward.v1.Reply
+	(*ClientOnShard)(nil),                // 71: ferry.forward.v1.ClientOnShard
+	(*Names)(nil),                        // 72: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 73: ferry.forward.v1.Reposition
+	(*ExpectedRetries)(nil),              // 74: ferry.forward.v1.ExpectedRetries
+	(*SightingsRequest)(nil),             // 75: ferry.forward.v1.SightingsRequest
+	(*ProducerGroupQuery)(nil),           // 76: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 77: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 78: ferry.v1.SendResponse
+	(*UnansweredClaim)(nil),              // 79: ferry.forward.v1.UnansweredClaim
+	(*apipb.ReceiveResponse)(nil),        // 80: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 81: ferry.v1.AckResponse
+	(*Prospect)(nil),                     // 82: ferry.forward.v1.Prospect
+	(*StrayKeys)(nil),                    // 83: ferry.forward.v1.StrayKeys
+	(*statepb.Moment)(nil),               // 84: ferry.state.v1.Moment
+	(*StoredTimes)(nil),                  // 85: ferry.forward.v1.StoredTimes
+	(*Counts)(nil),                       // 86: ferry.forward.v1.Counts
+	(*Count)(nil),                        // 87: ferry.forward.v1.Count
+	(*PullResponse)(nil),                 // 88: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 89: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 90: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 91: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 92: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 93: ferry.state.v1.Result
+	(*Repositions)(nil),                  // 94: ferry.forward.v1.Repositions
+	(*apipb.DryRunResponse)(nil),         // 95: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 96: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 97: ferry.v1.DeadLetterMatches
+	(*SweepPlan)(nil),                    // 98: ferry.forward.v1.SweepPlan
+	(*apipb.Transaction)(nil),            // 99: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 100: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 101: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 102: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 103: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 104: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 105: ferry.v1.VerifyResponse
+	(*DepartureVerdict)(nil),             // 106: ferry.forward.v1.DepartureVerdict
+	(*apipb.Settings)(nil),               // 107: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 108: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 109: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 110: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 111: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 112: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 113: ferry.v1.GroupList
+	(*apipb.OverviewResponse)(nil),       // 114: ferry.v1.OverviewResponse
+	(*Figures)(nil),                      // 115: ferry.forward.v1.Figures
+	(*Rows)(nil),                         // 116: ferry.forward.v1.Rows
+	(*apipb.UserList)(nil),               // 117: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 118: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 119: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 120: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 121: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 122: ferry.v1.LiteTopicList
+	(*HeldCounts)(nil),                   // 123: ferry.forward.v1.HeldCounts
+	(*apipb.DeadLetterList)(nil),         // 124: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 125: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 126: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 127: ferry.v1.GroupConfig
+	(*Location)(nil),                     // 128: ferry.forward.v1.Location
+	(*Followed)(nil),                     // 129: ferry.forward.v1.Followed
+	(*statepb.Adopt)(nil),                // 130: ferry.state.v1.Adopt
+	(*statepb.ScheduleClaim)(nil),        // 131: ferry.state.v1.ScheduleClaim
+	(*NodeReport)(nil),                   // 132: ferry.forward.v1.NodeReport
+	(*apipb.HistoryResponse)(nil),        // 133: ferry.v1.HistoryResponse
+	(*apipb.NoticeOutcome)(nil),          // 134: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 135: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 136: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 137: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 138: ferry.forward.v1.ConnectedConsumers
+	(*Sightings)(nil),                    // 139: ferry.forward.v1.Sightings
+	(*ConnectedProducers)(nil),           // 140: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 141: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -818,135 +819,135 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	17,  // 101: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
 	17,  // 102: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
 	64,  // 103: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
-	17,  // 104: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.v1.Empty
-	65,  // 105: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
-	66,  // 106: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
-	67,  // 107: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	68,  // 108: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	69,  // 109: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	65,  // 104: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.forward.v1.ReportQuery
+	66,  // 105: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
+	67,  // 106: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
+	68,  // 107: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	69,  // 108: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	70,  // 109: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
 	16,  // 110: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	70,  // 111: ferry.forward.v1.Node.ShardArrival:input_type -> ferry.forward.v1.ClientOnShard
+	71,  // 111: ferry.forward.v1.Node.ShardArrival:input_type -> ferry.forward.v1.ClientOnShard
 	17,  // 112: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
 	16,  // 113: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	71,  // 114: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	72,  // 115: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	73,  // 116: ferry.forward.v1.Node.ExpectRetries:input_type -> ferry.forward.v1.ExpectedRetries
-	74,  // 117: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
-	75,  // 118: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	76,  // 119: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	77,  // 120: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	72,  // 114: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	73,  // 115: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	74,  // 116: ferry.forward.v1.Node.ExpectRetries:input_type -> ferry.forward.v1.ExpectedRetries
+	75,  // 117: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
+	76,  // 118: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	77,  // 119: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	78,  // 120: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
 	17,  // 121: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	78,  // 122: ferry.forward.v1.Leader.ClaimUnanswered:output_type -> ferry.forward.v1.UnansweredClaim
-	79,  // 123: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	79,  // 122: ferry.forward.v1.Leader.ClaimUnanswered:output_type -> ferry.forward.v1.UnansweredClaim
+	80,  // 123: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
 	17,  // 124: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	80,  // 125: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	81,  // 125: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
 	17,  // 126: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
 	17,  // 127: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
 	17,  // 128: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
 	17,  // 129: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
 	17,  // 130: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	81,  // 131: ferry.forward.v1.Leader.Peek:output_type -> ferry.forward.v1.Prospect
-	81,  // 132: ferry.forward.v1.Leader.Watch:output_type -> ferry.forward.v1.Prospect
+	82,  // 131: ferry.forward.v1.Leader.Peek:output_type -> ferry.forward.v1.Prospect
+	82,  // 132: ferry.forward.v1.Leader.Watch:output_type -> ferry.forward.v1.Prospect
 	17,  // 133: ferry.forward.v1.Leader.NoteStrayKeys:output_type -> ferry.v1.Empty
-	82,  // 134: ferry.forward.v1.Leader.HasStrayKeys:output_type -> ferry.forward.v1.StrayKeys
-	83,  // 135: ferry.forward.v1.Leader.LogEnd:output_type -> ferry.state.v1.Moment
-	84,  // 136: ferry.forward.v1.Leader.TimersStoredAt:output_type -> ferry.forward.v1.StoredTimes
-	85,  // 137: ferry.forward.v1.Leader.ReplaceStrays:output_type -> ferry.forward.v1.Counts
-	86,  // 138: ferry.forward.v1.Leader.CountUndecided:output_type -> ferry.forward.v1.Count
-	86,  // 139: ferry.forward.v1.Leader.CheckLiteSync:output_type -> ferry.forward.v1.Count
-	87,  // 140: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	83,  // 134: ferry.forward.v1.Leader.HasStrayKeys:output_type -> ferry.forward.v1.StrayKeys
+	84,  // 135: ferry.forward.v1.Leader.LogEnd:output_type -> ferry.state.v1.Moment
+	85,  // 136: ferry.forward.v1.Leader.TimersStoredAt:output_type -> ferry.forward.v1.StoredTimes
+	86,  // 137: ferry.forward.v1.Leader.ReplaceStrays:output_type -> ferry.forward.v1.Counts
+	87,  // 138: ferry.forward.v1.Leader.CountUndecided:output_type -> ferry.forward.v1.Count
+	87,  // 139: ferry.forward.v1.Leader.CheckLiteSync:output_type -> ferry.forward.v1.Count
+	88,  // 140: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
 	17,  // 141: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
 	17,  // 142: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	88,  // 143: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	89,  // 144: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	90,  // 145: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	89,  // 143: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	90,  // 144: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	91,  // 145: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
 	17,  // 146: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
 	17,  // 147: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	91,  // 148: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	92,  // 149: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	93,  // 150: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
-	92,  // 151: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	92,  // 152: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	94,  // 153: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	92,  // 154: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	92,  // 155: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	92,  // 148: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	93,  // 149: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	94,  // 150: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
+	93,  // 151: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	93,  // 152: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	95,  // 153: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	93,  // 154: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	93,  // 155: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
 	17,  // 156: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	95,  // 157: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	95,  // 158: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	95,  // 159: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	96,  // 160: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	97,  // 161: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
-	71,  // 162: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
+	96,  // 157: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	96,  // 158: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	96,  // 159: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	97,  // 160: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	98,  // 161: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
+	72,  // 162: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
 	17,  // 163: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
 	17,  // 164: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	98,  // 165: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	99,  // 166: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	100, // 167: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	101, // 168: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	101, // 169: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	99,  // 165: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	100, // 166: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	101, // 167: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	102, // 168: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	102, // 169: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
 	17,  // 170: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	102, // 171: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	101, // 172: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	103, // 173: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	103, // 171: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	102, // 172: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	104, // 173: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
 	17,  // 174: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
 	17,  // 175: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
 	16,  // 176: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	104, // 177: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	105, // 177: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
 	17,  // 178: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
-	105, // 179: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
+	106, // 179: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
 	1,   // 180: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	106, // 181: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	107, // 182: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	108, // 183: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	109, // 184: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	110, // 185: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	111, // 186: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	112, // 187: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	111, // 188: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
-	112, // 189: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
-	113, // 190: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
-	114, // 191: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
+	107, // 181: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	108, // 182: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	109, // 183: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	110, // 184: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	111, // 185: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	112, // 186: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	113, // 187: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	112, // 188: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
+	113, // 189: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
+	114, // 190: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
+	115, // 191: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
 	52,  // 192: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
-	115, // 193: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
-	116, // 194: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	117, // 195: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	118, // 196: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	119, // 197: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	120, // 198: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	121, // 199: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	120, // 200: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
-	121, // 201: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
-	122, // 202: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
-	123, // 203: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	124, // 204: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	92,  // 205: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	116, // 193: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
+	117, // 194: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	118, // 195: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	119, // 196: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	120, // 197: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	121, // 198: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	122, // 199: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	121, // 200: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
+	122, // 201: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
+	123, // 202: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
+	124, // 203: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	125, // 204: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	93,  // 205: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
 	17,  // 206: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	125, // 207: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	126, // 208: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	127, // 209: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
-	128, // 210: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
-	129, // 211: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
-	130, // 212: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
-	101, // 213: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
-	92,  // 214: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	83,  // 215: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	126, // 207: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	127, // 208: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	128, // 209: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
+	129, // 210: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
+	130, // 211: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
+	131, // 212: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
+	102, // 213: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
+	93,  // 214: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	84,  // 215: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
 	64,  // 216: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
-	131, // 217: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
-	132, // 218: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
-	132, // 219: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
-	133, // 220: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	134, // 221: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	133, // 222: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	135, // 223: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	135, // 224: ferry.forward.v1.Node.ShardArrival:output_type -> ferry.state.v1.Join
-	136, // 225: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	137, // 226: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	132, // 217: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
+	133, // 218: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
+	133, // 219: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
+	134, // 220: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	135, // 221: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	134, // 222: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	136, // 223: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	136, // 224: ferry.forward.v1.Node.ShardArrival:output_type -> ferry.state.v1.Join
+	137, // 225: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	138, // 226: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
 	17,  // 227: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	71,  // 228: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	72,  // 228: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
 	17,  // 229: ferry.forward.v1.Node.ExpectRetries:output_type -> ferry.v1.Empty
-	138, // 230: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
-	139, // 231: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	140, // 232: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	139, // 230: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
+	140, // 231: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	141, // 232: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
 	120, // [120:233] is the sub-list for method output_type
 	7,   // [7:120] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name

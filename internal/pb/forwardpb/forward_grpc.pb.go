@@ -3857,7 +3857,7 @@ const (
 type NodeClient interface {
 	// Returns who leads a shard, as soon as that differs from the request, and at the latest after a short wait.
 	AwaitLeader(ctx context.Context, in *LeaderHint, opts ...grpc.CallOption) (*LeaderHint, error)
-	ReportReplicas(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*NodeReport, error)
+	ReportReplicas(ctx context.Context, in *ReportQuery, opts ...grpc.CallOption) (*NodeReport, error)
 	// Returns what this node alone remembers.
 	History(ctx context.Context, in *apipb.HistoryRequest, opts ...grpc.CallOption) (*apipb.HistoryResponse, error)
 	// History, of this node's replica of a shard. With no such replica the reply has no step.
@@ -3905,7 +3905,7 @@ func (c *nodeClient) AwaitLeader(ctx context.Context, in *LeaderHint, opts ...gr
 	return out, nil
 }
 
-func (c *nodeClient) ReportReplicas(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*NodeReport, error) {
+func (c *nodeClient) ReportReplicas(ctx context.Context, in *ReportQuery, opts ...grpc.CallOption) (*NodeReport, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(NodeReport)
 	err := c.cc.Invoke(ctx, Node_ReportReplicas_FullMethodName, in, out, cOpts...)
@@ -4073,7 +4073,7 @@ func (c *nodeClient) AskConsumer(ctx context.Context, in *ReportRequest, opts ..
 type NodeServer interface {
 	// Returns who leads a shard, as soon as that differs from the request, and at the latest after a short wait.
 	AwaitLeader(context.Context, *LeaderHint) (*LeaderHint, error)
-	ReportReplicas(context.Context, *apipb.Empty) (*NodeReport, error)
+	ReportReplicas(context.Context, *ReportQuery) (*NodeReport, error)
 	// Returns what this node alone remembers.
 	History(context.Context, *apipb.HistoryRequest) (*apipb.HistoryResponse, error)
 	// History, of this node's replica of a shard. With no such replica the reply has no step.
@@ -4113,7 +4113,7 @@ type UnimplementedNodeServer struct{}
 func (UnimplementedNodeServer) AwaitLeader(context.Context, *LeaderHint) (*LeaderHint, error) {
 	return nil, status.Error(codes.Unimplemented, "method AwaitLeader not implemented")
 }
-func (UnimplementedNodeServer) ReportReplicas(context.Context, *apipb.Empty) (*NodeReport, error) {
+func (UnimplementedNodeServer) ReportReplicas(context.Context, *ReportQuery) (*NodeReport, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReportReplicas not implemented")
 }
 func (UnimplementedNodeServer) History(context.Context, *apipb.HistoryRequest) (*apipb.HistoryResponse, error) {
@@ -4200,7 +4200,7 @@ func _Node_AwaitLeader_Handler(srv interface{}, ctx context.Context, dec func(in
 }
 
 func _Node_ReportReplicas_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(apipb.Empty)
+	in := new(ReportQuery)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
@@ -4212,7 +4212,7 @@ func _Node_ReportReplicas_Handler(srv interface{}, ctx context.Context, dec func
 		FullMethod: Node_ReportReplicas_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(NodeServer).ReportReplicas(ctx, req.(*apipb.Empty))
+		return srv.(NodeServer).ReportReplicas(ctx, req.(*ReportQuery))
 	}
 	return interceptor(ctx, in, info, handler)
 }

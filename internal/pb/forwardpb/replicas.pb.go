@@ -24,6 +24,51 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ReportQuery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Asks for messages, bytes and disk_bytes too, which wait for apply.
+	Sizes         bool `protobuf:"varint,1,opt,name=sizes,proto3" json:"sizes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportQuery) Reset() {
+	*x = ReportQuery{}
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportQuery) ProtoMessage() {}
+
+func (x *ReportQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportQuery.ProtoReflect.Descriptor instead.
+func (*ReportQuery) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *ReportQuery) GetSizes() bool {
+	if x != nil {
+		return x.Sizes
+	}
+	return false
+}
+
 // A node's open replicas of shards.
 type NodeReport struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -38,7 +83,7 @@ type NodeReport struct {
 
 func (x *NodeReport) Reset() {
 	*x = NodeReport{}
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[0]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -50,7 +95,7 @@ func (x *NodeReport) String() string {
 func (*NodeReport) ProtoMessage() {}
 
 func (x *NodeReport) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[0]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -63,7 +108,7 @@ func (x *NodeReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReport.ProtoReflect.Descriptor instead.
 func (*NodeReport) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{0}
+	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *NodeReport) GetReplicas() []*ReplicaReport {
@@ -111,7 +156,7 @@ type ReplicaReport struct {
 
 func (x *ReplicaReport) Reset() {
 	*x = ReplicaReport{}
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[1]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -123,7 +168,7 @@ func (x *ReplicaReport) String() string {
 func (*ReplicaReport) ProtoMessage() {}
 
 func (x *ReplicaReport) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[1]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -136,7 +181,7 @@ func (x *ReplicaReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaReport.ProtoReflect.Descriptor instead.
 func (*ReplicaReport) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{1}
+	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ReplicaReport) GetShard() uint32 {
@@ -236,7 +281,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[2]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -248,7 +293,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[2]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -261,7 +306,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{2}
+	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GroupMember) GetId() string {
@@ -305,7 +350,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[3]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -317,7 +362,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[3]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -330,7 +375,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{3}
+	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Departure) GetId() string {
@@ -364,7 +409,7 @@ type DepartureVerdict struct {
 
 func (x *DepartureVerdict) Reset() {
 	*x = DepartureVerdict{}
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[4]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -376,7 +421,7 @@ func (x *DepartureVerdict) String() string {
 func (*DepartureVerdict) ProtoMessage() {}
 
 func (x *DepartureVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[4]
+	mi := &file_ferry_forward_v1_replicas_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -389,7 +434,7 @@ func (x *DepartureVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DepartureVerdict.ProtoReflect.Descriptor instead.
 func (*DepartureVerdict) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{4}
+	return file_ferry_forward_v1_replicas_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DepartureVerdict) GetOut() bool {
@@ -403,7 +448,9 @@ var File_ferry_forward_v1_replicas_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_replicas_proto_rawDesc = "" +
 	"\n" +
-	"\x1fferry/forward/v1/replicas.proto\x12\x10ferry.forward.v1\x1a\x14ferry/v1/types.proto\"s\n" +
+	"\x1fferry/forward/v1/replicas.proto\x12\x10ferry.forward.v1\x1a\x14ferry/v1/types.proto\"#\n" +
+	"\vReportQuery\x12\x14\n" +
+	"\x05sizes\x18\x01 \x01(\bR\x05sizes\"s\n" +
 	"\n" +
 	"NodeReport\x12;\n" +
 	"\breplicas\x18\x01 \x03(\v2\x1f.ferry.forward.v1.ReplicaReportR\breplicas\x12\x12\n" +
@@ -448,21 +495,22 @@ func file_ferry_forward_v1_replicas_proto_rawDescGZIP() []byte {
 	return file_ferry_forward_v1_replicas_proto_rawDescData
 }
 
-var file_ferry_forward_v1_replicas_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_ferry_forward_v1_replicas_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ferry_forward_v1_replicas_proto_goTypes = []any{
-	(*NodeReport)(nil),       // 0: ferry.forward.v1.NodeReport
-	(*ReplicaReport)(nil),    // 1: ferry.forward.v1.ReplicaReport
-	(*GroupMember)(nil),      // 2: ferry.forward.v1.GroupMember
-	(*Departure)(nil),        // 3: ferry.forward.v1.Departure
-	(*DepartureVerdict)(nil), // 4: ferry.forward.v1.DepartureVerdict
-	(*apipb.Member)(nil),     // 5: ferry.v1.Member
-	(apipb.Trouble)(0),       // 6: ferry.v1.Trouble
+	(*ReportQuery)(nil),      // 0: ferry.forward.v1.ReportQuery
+	(*NodeReport)(nil),       // 1: ferry.forward.v1.NodeReport
+	(*ReplicaReport)(nil),    // 2: ferry.forward.v1.ReplicaReport
+	(*GroupMember)(nil),      // 3: ferry.forward.v1.GroupMember
+	(*Departure)(nil),        // 4: ferry.forward.v1.Departure
+	(*DepartureVerdict)(nil), // 5: ferry.forward.v1.DepartureVerdict
+	(*apipb.Member)(nil),     // 6: ferry.v1.Member
+	(apipb.Trouble)(0),       // 7: ferry.v1.Trouble
 }
 var file_ferry_forward_v1_replicas_proto_depIdxs = []int32{
-	1, // 0: ferry.forward.v1.NodeReport.replicas:type_name -> ferry.forward.v1.ReplicaReport
-	5, // 1: ferry.forward.v1.ReplicaReport.member:type_name -> ferry.v1.Member
-	6, // 2: ferry.forward.v1.ReplicaReport.trouble:type_name -> ferry.v1.Trouble
-	2, // 3: ferry.forward.v1.ReplicaReport.members:type_name -> ferry.forward.v1.GroupMember
+	2, // 0: ferry.forward.v1.NodeReport.replicas:type_name -> ferry.forward.v1.ReplicaReport
+	6, // 1: ferry.forward.v1.ReplicaReport.member:type_name -> ferry.v1.Member
+	7, // 2: ferry.forward.v1.ReplicaReport.trouble:type_name -> ferry.v1.Trouble
+	3, // 3: ferry.forward.v1.ReplicaReport.members:type_name -> ferry.forward.v1.GroupMember
 	4, // [4:4] is the sub-list for method output_type
 	4, // [4:4] is the sub-list for method input_type
 	4, // [4:4] is the sub-list for extension type_name
@@ -481,7 +529,7 @@ func file_ferry_forward_v1_replicas_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_replicas_proto_rawDesc), len(file_ferry_forward_v1_replicas_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
