@@ -30,6 +30,9 @@ class Calls {
     for (let i = 0; i < TRIES; i++) {
       const outcome = await this.once(op, call, i > 0);
       if (outcome) return outcome;
+      // Linux may reset a killed process's connections milliseconds before it closes its port. A repeat that
+      // connects in between is in flight on the killed node too.
+      await this.#faults.gone;
     }
     return undefined;
   }

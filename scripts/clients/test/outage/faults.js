@@ -6,6 +6,8 @@ class Faults {
   latest;
   /** When a leader was last killed. */
   leaderKilledAt;
+  /** Settles once the process that was last killed has gone. */
+  gone;
   #down;
   #cluster;
 
@@ -23,7 +25,7 @@ class Faults {
       return false;
     });
     this.latest = { kind: 'kill', title: `kill -9 of ${node.name}, a ${role}` };
-    await node.kill();
+    await (this.gone = node.kill());
     this.#down = node;
     if (role === 'leader') this.leaderKilledAt = Date.now();
   }
