@@ -123,10 +123,10 @@ type Admission struct {
 	missing []string
 }
 
-// CountWith counts the subscriptions that a client would have after subscribing to some names.
-func (r *Registry) CountWith(client Client, names []string) int {
-	held, _ := r.readPair(client.key(kv.TableLiteClients))
-	return int(held) + len(r.missing(client, names))
+// Count returns how many subscriptions a client has, and how many some names would add.
+func (r *Registry) Count(client Client, names []string) (held, added int) {
+	count, _ := r.readPair(client.key(kv.TableLiteClients))
+	return int(count), len(r.missing(client, names))
 }
 
 // Admit checks an explicit subscribe against the quotas, and changes nothing.

@@ -7,6 +7,7 @@ import (
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/lite"
 )
@@ -118,16 +119,17 @@ func (p *Planner) UnchangedSync(request *apipb.SyncLiteRequest, now int64) (evic
 }
 
 // CheckLiteSync refuses to bind a group for the reasons that only a shard knows. Otherwise it counts
-// the subscriptions that the request's client would have after adding its lite topics.
-func (p *Planner) CheckLiteSync(request *apipb.SyncLiteRequest) (uint64, error) {
-	return state.Inspect(p.guard, func(s *state.State) (uint64, error) {
+// the subscriptions of the request's client.
+func (p *Planner) CheckLiteSync(request *apipb.SyncLiteRequest) (*forwardpb.LiteRoom, error) {
+	return state.Inspect(p.guard, func(s *state.State) (*forwardpb.LiteRoom, error) {
 		topic, group, err := s.Catalog.Pair(request.Topic, request.Group)
 		if err == nil && group.Config.GetLiteParent() == "" && !group.Config.GetBroadcast() {
 			err = s.CheckMayBind(group, topic)
 		}
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		return uint64(s.Subscriptions.CountWith(lite.Client{Group: group.Id, ID: request.ClientId}, request.LiteTopics)), nil
+		held, added := s.Subscriptions.Count(lite.Client{Group: group.Id, ID: request.ClientId}, request.LiteTopics)
+		return &forwardpb.LiteRoom{Held: uint32(held), Added: uint32(added), Quota: uint32(state.LiteRules(group).Quota)}, nil
 	})
 }

@@ -82,6 +82,7 @@ type Broker struct {
 	router     *router
 	node       *nodeService
 	arrivals   *arrivals
+	strays     strayKeys
 	directory  *directory
 	unanswered *unansweredReporter
 

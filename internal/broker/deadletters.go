@@ -13,7 +13,6 @@ import (
 
 var (
 	listDeadLettersCall    = onLeader(forwardpb.LeaderServer.ListDeadLetters)
-	deadLetterCall         = onLeader(forwardpb.LeaderServer.DeadLetter)
 	redriveDeadLettersCall = onLeader(forwardpb.LeaderServer.RedriveDeadLetters)
 	purgeDeadLettersCall   = onLeader(forwardpb.LeaderServer.PurgeDeadLetters)
 	sweepDeadLettersCall   = onLeader(forwardpb.LeaderServer.SweepDeadLetters)
@@ -26,14 +25,6 @@ func (b *Broker) ListDeadLetters(ctx context.Context, request *apipb.DeadLetters
 		return nil, err
 	}
 	return listDeadLettersCall.onMeta(ctx, b.router, request)
-}
-
-// DeadLetter dead-letters a leased message now.
-func (b *Broker) DeadLetter(ctx context.Context, request *apipb.DeadLetterRequest) (*apipb.Empty, error) {
-	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group)); err != nil {
-		return nil, err
-	}
-	return deadLetterCall.call(ctx, b.router.shardOf(request.Topic), request)
 }
 
 // RedriveDeadLetters moves a page of dead letters back to their topics.

@@ -96,3 +96,18 @@ func pause(ctx context.Context, duration time.Duration) {
 	case <-ctx.Done():
 	}
 }
+
+// leadingNodes has the id of the node that leads each shard, as far as this node knows. It is nil until the split.
+func (r *router) leadingNodes() map[uint32]string {
+	if !r.split() {
+		return nil
+	}
+	leaders, members := make(map[uint32]string), r.catalog().Members()
+	for _, shard := range r.everyShard() {
+		now := shard.route.Load()
+		if at := slices.IndexFunc(members, func(node *apipb.Member) bool { return node.PeerAddress == now.leaderAddress }); now.known && at >= 0 {
+			leaders[shard.id] = members[at].Id
+		}
+	}
+	return leaders
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/broker/spread"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -23,6 +24,7 @@ const pushLease = 30 * time.Second
 var (
 	ackCall             = onLeader(forwardpb.LeaderServer.Ack)
 	changeInvisibleCall = onLeader(forwardpb.LeaderServer.ChangeInvisible)
+	deadLetterCall      = onLeader(forwardpb.LeaderServer.DeadLetter)
 	renewCall           = onLeader(forwardpb.LeaderServer.Renew)
 	takeBackCall        = onLeader(forwardpb.LeaderServer.TakeBack)
 )
@@ -33,7 +35,19 @@ func (b *Broker) Ack(ctx context.Context, request *apipb.AckRequest) (*apipb.Ack
 	if err != nil {
 		return nil, err
 	}
-	return ackCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return onHandles(ctx, b.router, request.Handles, func(parts []spread.Part) (*apipb.AckResponse, error) {
+		if len(parts) == 1 {
+			return ackCall.call(ctx, b.router.shard(parts[0].Shard), request)
+		}
+		answers, errs := onParts(b.router, parts, func(shard *dispatcher, handles []string) (*apipb.AckResponse, error) {
+			return ackCall.call(ctx, shard, withHandles(request, handles))
+		})
+		return spread.Acks(len(request.Handles), parts, answers, errs)
+	})
+}
+
+func withHandles(request *apipb.AckRequest, handles []string) *apipb.AckRequest {
+	return &apipb.AckRequest{Topic: request.Topic, Group: request.Group, Handles: handles}
 }
 
 // ChangeInvisible moves the end of a lease.
@@ -43,26 +57,36 @@ func (b *Broker) ChangeInvisible(ctx context.Context, request *apipb.ChangeInvis
 	if err != nil {
 		return nil, err
 	}
-	return changeInvisibleCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return onHandle(ctx, b.router, request.Handle, func(shard *dispatcher) (*apipb.Empty, error) {
+		return changeInvisibleCall.call(ctx, shard, request)
+	})
+}
+
+// DeadLetter dead-letters a leased message now.
+func (b *Broker) DeadLetter(ctx context.Context, request *apipb.DeadLetterRequest) (*apipb.Empty, error) {
+	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group)); err != nil {
+		return nil, err
+	}
+	return onHandle(ctx, b.router, request.Handle, func(shard *dispatcher) (*apipb.Empty, error) { return deadLetterCall.call(ctx, shard, request) })
 }
 
 // Delivered says that a reply has reached its push consumer. Its leases then last
 // until the consumer answers or goes.
 func (b *Broker) Delivered(request *apipb.AckRequest) {
-	reportReply(b.router.shardOf(request.Topic), renewCall, request)
+	reportReply(b.router, renewCall, request)
 }
 
 // Undelivered says that a reply seems not to have reached its push consumer.
 func (b *Broker) Undelivered(request *apipb.AckRequest) {
-	reportReply(b.router.shardOf(request.Topic), takeBackCall, request)
+	reportReply(b.router, takeBackCall, request)
 }
 
-func reportReply(shard *dispatcher, report leaderCall[*apipb.AckRequest, *apipb.Empty], request *apipb.AckRequest) {
-	ctx, cancel := context.WithTimeout(shard.ctx, pushLease)
+func reportReply(r *router, report leaderCall[*apipb.AckRequest, *apipb.Empty], request *apipb.AckRequest) {
+	ctx, cancel := context.WithTimeout(r.ctx, pushLease)
 	defer cancel()
 	for {
 		// After any other failure the leases expire, and the messages are delivered again.
-		if _, err := report.call(ctx, shard, request); fault.CodeOf(err) != apipb.Code_OVERLOADED {
+		if err := reportLeases(ctx, r, report, request); fault.CodeOf(err) != apipb.Code_OVERLOADED {
 			return
 		}
 		select {
@@ -71,4 +95,15 @@ func reportReply(shard *dispatcher, report leaderCall[*apipb.AckRequest, *apipb.
 			return
 		}
 	}
+}
+
+// reportLeases tells each shard of the leases that it gave.
+func reportLeases(ctx context.Context, r *router, report leaderCall[*apipb.AckRequest, *apipb.Empty], request *apipb.AckRequest) error {
+	_, err := onHandles(ctx, r, request.Handles, func(parts []spread.Part) (*apipb.Empty, error) {
+		_, errs := onParts(r, parts, func(shard *dispatcher, handles []string) (*apipb.Empty, error) {
+			return report.call(ctx, shard, withHandles(request, handles))
+		})
+		return nil, cmp.Or(errs...)
+	})
+	return err
 }

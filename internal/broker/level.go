@@ -14,7 +14,7 @@ var levelCall = onLeader(forwardpb.LeaderServer.FeatureLevel)
 // is catching up has a level from the past, so it asks the leader before it refuses a call.
 func (d *dispatcher) checkBelowLevel3(ctx context.Context, check func(level uint32) error) error {
 	level := d.catalog().ClusterLevel()
-	if level >= 3 {
+	if level >= 3 || d.split() {
 		return nil
 	}
 	refusal := check(level)
@@ -23,6 +23,8 @@ func (d *dispatcher) checkBelowLevel3(ctx context.Context, check func(level uint
 	}
 	current, err := levelCall.call(ctx, d, &apipb.Empty{})
 	switch code := fault.CodeOf(err); {
+	case code == apipb.Code_STALE_ROUTE: // The split needs level 3.
+		return nil
 	case code == apipb.Code_UNSUPPORTED: // The leader is older than the call.
 		return refusal
 	case code == apipb.Code_OUTCOME_UNKNOWN: // Only the question is in doubt.

@@ -5,14 +5,17 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ferrymq/ferry/internal/broker/spread"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/shardkey"
 )
 
 var (
 	syncLiteCall        = onLeader(forwardpb.LeaderServer.SyncLite)
+	checkLiteSyncCall   = onLeader(forwardpb.LeaderServer.CheckLiteSync)
 	deleteLiteTopicCall = onLeader(forwardpb.LeaderServer.DeleteLiteTopic)
 )
 
@@ -24,7 +27,70 @@ func (b *Broker) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (
 	request = known(request)
 	slices.Sort(request.LiteTopics)
 	request.LiteTopics = slices.Compact(request.LiteTopics)
-	return syncLiteCall.call(ctx, b.router.shardOf(request.Topic), request)
+	if err := checkLiteBinding(ctx, b.router, request.Topic, request.Group); err != nil {
+		return nil, err
+	}
+	names := use{topic: request.Topic, group: request.Group, creates: true, lite: true}
+	return onShards(ctx, b.router, names, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
+		if len(shards) == 1 {
+			return syncLiteCall.call(ctx, shards[0], request)
+		}
+		return &apipb.Empty{}, syncAmong(ctx, shards, request)
+	})
+}
+
+// checkLiteBinding comes before a call that may have the catalog bind a group. Only the shards know
+// whether the group reads plain messages, or has classic consumers.
+func checkLiteBinding(ctx context.Context, r *router, topic, group string) error {
+	if !r.split() {
+		return nil
+	} else if config, _ := r.catalog().Query().GroupConfig(group); config.GetLiteParent() != "" {
+		return nil
+	}
+	_, err := onShards(ctx, r, use{topic: topic, group: group, creates: true}, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
+		_, errs := onEach(shards, func(_ int, shard *dispatcher) (*forwardpb.LiteRoom, error) {
+			return checkLiteSyncCall.call(ctx, shard, &apipb.SyncLiteRequest{Topic: topic, Group: group})
+		})
+		return nil, unsent(cmp.Or(errs...))
+	})
+	return err
+}
+
+// syncAmong gives each shard the subscriptions to its own lite topics. If one fails, the others may
+// have changed. An add of nothing only binds, and any shard will do for that.
+func syncAmong(ctx context.Context, shards []*dispatcher, request *apipb.SyncLiteRequest) error {
+	syncs := spread.LiteSync(request, len(shards))
+	sync := func(ctx context.Context, place int, shard *dispatcher) (*apipb.Empty, error) {
+		if syncs[place] == nil {
+			return nil, nil
+		}
+		return syncLiteCall.call(ctx, shard, syncs[place])
+	}
+	switch adds := request.Action == apipb.LiteAction_LITE_ACTION_ADD; {
+	case adds && len(request.LiteTopics) == 0:
+		_, errs := onResponsive(ctx, shards, electionTimeout, sync)
+		return spread.Any(errs)
+	case adds || request.Action == apipb.LiteAction_LITE_ACTION_REPLACE:
+		if err := checkLiteQuota(ctx, shards, request, syncs); err != nil {
+			return err
+		}
+	}
+	_, errs := onEach(shards, func(place int, shard *dispatcher) (*apipb.Empty, error) { return sync(ctx, place, shard) })
+	return cmp.Or(errs...)
+}
+
+// checkLiteQuota applies a client's quota to all of its subscriptions, where a shard counts only its
+// own. Those on a shard that is down do not count.
+func checkLiteQuota(ctx context.Context, shards []*dispatcher, request *apipb.SyncLiteRequest, syncs []*apipb.SyncLiteRequest) error {
+	rooms, errs := onResponsive(ctx, shards, electionTimeout, func(ctx context.Context, place int, shard *dispatcher) (*forwardpb.LiteRoom, error) {
+		return checkLiteSyncCall.call(ctx, shard, &apipb.SyncLiteRequest{
+			Topic: request.Topic, Group: request.Group, ClientId: request.ClientId, LiteTopics: syncs[place].GetLiteTopics(),
+		})
+	})
+	if err := spread.Any(errs); err != nil {
+		return unsent(err)
+	}
+	return spread.LiteQuota(request, rooms)
 }
 
 func checkSync(request *apipb.SyncLiteRequest) error {
@@ -50,5 +116,7 @@ func (b *Broker) DeleteLiteTopic(ctx context.Context, name *apipb.LiteTopicName)
 	if err := cmp.Or(limits.CheckTopic(name.Topic), limits.CheckLiteTopic(name.Name)); err != nil {
 		return nil, err
 	}
-	return deleteLiteTopicCall.call(ctx, b.router.shardOf(name.Topic), known(name))
+	return onShards(ctx, b.router, use{topic: name.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
+		return deleteLiteTopicCall.call(ctx, shards[shardkey.Of(name.Name).Among(len(shards))], known(name))
+	})
 }

@@ -36,6 +36,7 @@ func (c *clusterAdmin) ShortestUptime(ctx context.Context) (time.Duration, bool)
 func (c *clusterAdmin) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
 	identity := c.router.root().Identity().CloneVT()
 	identity.Members, identity.LeaderId = c.Members(), c.router.root().Leadership().LeaderID
+	identity.ShardLeaders = c.router.leadingNodes()
 	return identity, nil
 }
 

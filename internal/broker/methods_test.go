@@ -65,7 +65,7 @@ Leader log-end LogEnd Empty Moment linearizable
 Leader timers-stored-at TimersStoredAt CancelRequest StoredTimes
 Leader replace-strays ReplaceStrays StrayReplace Counts
 Leader count-undecided CountUndecided EndTransactionRequest Count linearizable
-Leader check-lite-sync CheckLiteSync SyncLiteRequest Count
+Leader check-lite-sync CheckLiteSync SyncLiteRequest LiteRoom
 Leader pull Pull PullRequest PullResponse MEMORY_LONG_POLL
 Leader purge PurgeDeadLetters DeadLetterSelection DeadLetterOutcome
 Leader queue-position QueuePosition Queue Position linearizable

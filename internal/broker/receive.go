@@ -27,19 +27,35 @@ func (b *Broker) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*a
 	if request.Push {
 		request.InvisibleMs = pushLease.Milliseconds()
 	}
-	shard := b.router.shardOf(request.Topic)
 	err := checkReceive(request)
 	if err == nil {
 		// An older leader would propose the filter unparsed, and only the newer replicas would serve the poll.
-		err = shard.checkBelowLevel3(ctx, func(uint32) error { return filter.CheckLevel2(request.GetSqlFilter()) })
+		err = b.router.meta().checkBelowLevel3(ctx, func(uint32) error { return filter.CheckLevel2(request.GetSqlFilter()) })
+	}
+	if err == nil && request.GetLite() {
+		err = checkLiteBinding(ctx, b.router, request.Topic, request.Group)
 	}
 	if err != nil {
 		return nil, err
 	}
 	end := time.Now().Add(min(time.Duration(request.WaitMs)*time.Millisecond, time.Until(deadline.Before(ctx, deadline.PollMargin))))
-	return pollUntil(ctx, b.polling, shard, request, func(*route) {
-		request.WaitMs = max(0, (time.Until(end) + time.Millisecond - 1).Milliseconds())
+	names := use{topic: request.Topic, group: request.Group, creates: true, lite: request.GetLite()}
+	return onShards(ctx, b.router, names, func(ctx context.Context, shards []*dispatcher) (response *apipb.ReceiveResponse, err error) {
+		if len(shards) == 1 {
+			response, err = pollUntil(ctx, b.polling, shards[0], request, waitUntil(request, end))
+		} else {
+			response, err = pollAll(ctx, b.polling, shards, request, end)
+		}
+		if err == nil {
+			response.Shards = shownIDs(shards)
+		}
+		return response, err
 	})
+}
+
+// waitUntil has each try of a poll wait for what is left of its time.
+func waitUntil(request *apipb.ReceiveRequest, end time.Time) func(*route) {
+	return func(*route) { request.WaitMs = max(0, (time.Until(end) + time.Millisecond - 1).Milliseconds()) }
 }
 
 func checkReceive(request *apipb.ReceiveRequest) error {
@@ -96,7 +112,11 @@ func pollUntil(ctx, polling context.Context, shard *dispatcher, request *apipb.R
 func (b *Broker) Tie(ctx context.Context, request *apipb.ReceiveRequest) error {
 	_, err := filter.Of(request)
 	if err = cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId), err); err == nil {
-		_, err = tieCall.call(ctx, b.router.shardOf(request.Topic), request)
+		names := use{topic: request.Topic, group: request.Group, creates: true}
+		_, err = onShards(ctx, b.router, names, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
+			_, errs := onEach(shards, func(_ int, shard *dispatcher) (*apipb.Empty, error) { return tieCall.call(ctx, shard, request) })
+			return nil, cmp.Or(errs...)
+		})
 	}
 	return err
 }

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/broker/leader"
@@ -9,6 +11,9 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
+
+// electionTimeout bounds a call that should outlast an election, and not an outage.
+const electionTimeout = 3 * time.Second
 
 // everyShard lists the shards that this node knows, which are never none. It asks no leader.
 func (r *router) everyShard() []*dispatcher {
@@ -20,36 +25,42 @@ func (r *router) everyShard() []*dispatcher {
 	return []*dispatcher{r.shard(0)}
 }
 
-// onResponsive is onEach for a call that can do without some shards. Each has a timeout. One that
-// missed it last time is called in the background, and counts as unavailable unless all are like it.
-// So run may outlast onResponsive.
+// onResponsive is onEach for a call that can do without some shards. Each has a timeout. A silent
+// one is called in the background, and counts as unavailable, unless all are silent. So run may
+// outlast onResponsive.
 func onResponsive[T any](
 	ctx context.Context, shards []*dispatcher, timeout time.Duration, run func(ctx context.Context, at int, shard *dispatcher) (T, error),
 ) ([]T, []error) {
 	call := func(ctx context.Context, at int, shard *dispatcher) (T, error) {
-		bounded, cancel := context.WithTimeout(ctx, timeout)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		result, err := run(bounded, at, shard)
-		if ctx.Err() == nil {
-			shard.silent.Store(fault.Transient(err))
+		result, err := run(ctx, at, shard)
+		if fault.Transient(err) && len(shards) > 1 && !errors.Is(ctx.Err(), context.Canceled) {
+			shard.noteSilence()
 		}
 		return result, err
 	}
-	silent, allSilent := make([]bool, len(shards)), true
-	for i, shard := range shards {
-		silent[i] = shard.silent.Load()
-		allSilent = allSilent && silent[i]
-	}
+	awaited := slices.DeleteFunc(slices.Clone(shards), func(shard *dispatcher) bool { return shard.silent.Load() })
 	return onEach(shards, func(at int, shard *dispatcher) (none T, _ error) {
-		if allSilent || !silent[at] {
+		if len(awaited) == 0 || slices.Contains(awaited, shard) {
 			return call(ctx, at, shard)
 		}
-		detached := leader.WithRevision(shard.ctx, leader.RevisionOf(ctx))
-		go func() { _, _ = call(detached, at, shard) }()
-		return none, shard.errSilent()
+		go func() { _, _ = call(leader.WithRevision(shard.ctx, leader.RevisionOf(ctx)), at, shard) }()
+		return none, shard.blame(fault.New(apipb.Code_UNAVAILABLE, "it does not answer; a majority of its replicas must be up, see `ferry shard list`"))
 	})
 }
 
-func (d *dispatcher) errSilent() error {
-	return d.blame(fault.New(apipb.Code_UNAVAILABLE, "it does not answer; a majority of its replicas must be up, see `ferry shard list`"))
+// noteSilence takes the group to be down until its leader answers again.
+func (d *dispatcher) noteSilence() {
+	if d.silent.Swap(true) {
+		return
+	}
+	go func() {
+		defer d.silent.Store(false)
+		for d.ctx.Err() == nil {
+			if _, err := levelCall.call(d.ctx, d, &apipb.Empty{}); !fault.Transient(err) {
+				return
+			}
+		}
+	}()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/shardkey"
 	"github.com/ferrymq/ferry/timer"
 )
 
@@ -19,8 +20,7 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if err := limits.CheckSend(request); err != nil {
 		return nil, err
 	}
-	shard := b.router.shardOf(request.Topic)
-	err := shard.checkBelowLevel3(ctx, func(level uint32) error {
+	err := b.router.meta().checkBelowLevel3(ctx, func(level uint32) error {
 		fitted, err := fitLevel2(request)
 		if err = cmp.Or(limits.CheckSendLevel(request, level), err); err == nil {
 			request = fitted
@@ -30,7 +30,28 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if err != nil {
 		return nil, err
 	}
-	return sendCall.call(ctx, shard, request)
+	return onShards(ctx, b.router, use{topic: request.Topic, creates: true}, func(ctx context.Context, shards []*dispatcher) (*apipb.SendResponse, error) {
+		response, err := b.sendAmong(ctx, shards, request)
+		if err == nil {
+			response.Shards = shownIDs(shards)
+		}
+		return response, err
+	})
+}
+
+// sendAmong looks only at the request, and never at which shards are up. So a retry meets its first try.
+func (b *Broker) sendAmong(ctx context.Context, shards []*dispatcher, request *apipb.SendRequest) (*apipb.SendResponse, error) {
+	if len(shards) == 1 {
+		return sendCall.call(ctx, shards[0], request)
+	}
+	if request.Separable && !shardkey.Together(request.Messages, len(shards)) {
+		return &apipb.SendResponse{}, nil
+	}
+	place, err := shardkey.PlaceSend(request, len(shards))
+	if err != nil {
+		return nil, err
+	}
+	return b.strays.around(ctx, shards, place, request, func() (*apipb.SendResponse, error) { return sendCall.call(ctx, shards[place], request) })
 }
 
 // SendClassic is Send for messages that have each passed limits.CheckSend, with send ids.

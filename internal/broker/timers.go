@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/broker/leader"
+	"github.com/ferrymq/ferry/internal/broker/spread"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -23,7 +24,16 @@ func (b *Broker) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckBatch("handles", len(request.Handles))); err != nil {
 		return nil, err
 	}
-	return cancelTimersCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return onShards(ctx, b.router, use{topic: request.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.CancelResponse, error) {
+		if len(shards) == 1 {
+			return cancelTimersCall.call(ctx, shards[0], request)
+		}
+		parts := spread.Recalls(request.Handles, idsOf(shards))
+		answers, errs := onParts(b.router, parts, func(shard *dispatcher, handles []string) (*apipb.CancelResponse, error) {
+			return cancelTimersCall.call(ctx, shard, &apipb.CancelRequest{Topic: request.Topic, Handles: handles})
+		})
+		return spread.Cancels(len(request.Handles), parts, answers, errs)
+	})
 }
 
 // RescheduleTimer gives a pending timer, or all with a key, a new due time.
@@ -34,14 +44,19 @@ func (b *Broker) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 	if err := limits.CheckTopic(request.Topic); err != nil {
 		return nil, err
 	}
-	shard := b.router.shardOf(request.Topic)
-	// An older leader would call the handle forged.
-	if strings.HasPrefix(request.Handle, leader.KeyPrefix) {
-		if err := shard.checkBelowLevel3(ctx, func(level uint32) error { return limits.NeedsLevel3("a reschedule by key", level) }); err != nil {
-			return nil, err
-		}
+	move := func(ctx context.Context, shard *dispatcher) (*apipb.Timer, error) {
+		return rescheduleTimerCall.call(ctx, shard, request)
 	}
-	return rescheduleTimerCall.call(ctx, shard, request)
+	if !strings.HasPrefix(request.Handle, leader.KeyPrefix) {
+		return onHandle(ctx, b.router, request.Handle, func(shard *dispatcher) (*apipb.Timer, error) { return move(ctx, shard) })
+	}
+	// An older leader would call the handle forged.
+	if err := b.router.meta().checkBelowLevel3(ctx, func(level uint32) error { return limits.NeedsLevel3("a reschedule by key", level) }); err != nil {
+		return nil, err
+	}
+	return onShards(ctx, b.router, use{topic: request.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.Timer, error) {
+		return spread.Reschedules(onEach(shards, func(_ int, shard *dispatcher) (*apipb.Timer, error) { return move(ctx, shard) }))
+	})
 }
 
 // PauseTimers holds or resumes a topic's firing.

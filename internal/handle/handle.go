@@ -51,6 +51,13 @@ func Shard(text string) uint32 {
 	return uint32(shard)
 }
 
+// IsTransaction reports whether a text has the form of a transaction id, and checks nothing else.
+func IsTransaction(text string) bool {
+	encoded, ofKind := strings.CutPrefix(text, transactionKind)
+	data, err := encoding.DecodeString(encoded)
+	return ofKind && err == nil && len(data) > signatureBytes
+}
+
 // Signer makes and checks the handles of one shard, topic and group.
 type Signer struct {
 	mac          hash.Hash

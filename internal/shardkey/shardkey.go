@@ -6,6 +6,7 @@ package shardkey
 
 import (
 	"cmp"
+	"iter"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -82,15 +83,17 @@ func Together(messages []*apipb.Message, shards int) bool {
 	return true
 }
 
-// Strays reports whether a message that is stored at a place is a timer with a key of another place.
-// A replace of that key must then look beyond its own shard.
-func Strays(message *apipb.Message, place, shards int) bool {
-	if isTimer(message) {
+// Strays yields the places of a timer's keys, other than the place where it is stored. A replace
+// there must look beyond its own shard.
+func Strays(message *apipb.Message, place, shards int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		if !isTimer(message) {
+			return
+		}
 		for _, key := range message.Keys {
-			if Of(key).Among(shards) != place {
-				return true
+			if home := Of(key).Among(shards); home != place && !yield(home) {
+				return
 			}
 		}
 	}
-	return false
 }

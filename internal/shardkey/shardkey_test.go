@@ -2,6 +2,7 @@ package shardkey
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -80,14 +81,12 @@ func TestABatchHasOnePlace(t *testing.T) {
 }
 
 func TestOnlyATimerHasStrayKeys(t *testing.T) {
-	message := &apipb.Message{Keys: []string{"abc", "a"}}
-	if Strays(message, 0, 2) {
-		t.Error("a message that is no timer strays")
+	message := &apipb.Message{Keys: []string{"abc", "a", "asdf"}}
+	if places := slices.Collect(Strays(message, 0, 2)); places != nil {
+		t.Errorf("a message that is no timer strays from %v", places)
 	}
-	if message.DelayMs = new(int64(1)); !Strays(message, 0, 2) {
-		t.Error("a timer with keys of both places does not stray")
-	}
-	if message.Keys[1] = "asdf"; Strays(message, 0, 2) {
-		t.Error("a timer with keys of one place strays")
+	message.DelayMs = new(int64(1))
+	if places := slices.Collect(Strays(message, 0, 2)); !slices.Equal(places, []int{1}) {
+		t.Errorf("a timer with one key of the other place strays from %v", places)
 	}
 }

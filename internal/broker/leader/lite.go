@@ -32,9 +32,8 @@ func (l *Leader) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (
 }
 
 // CheckLiteSync changes nothing. It is for what a sync must know of all of its topic's shards.
-func (l *Leader) CheckLiteSync(_ context.Context, request *apipb.SyncLiteRequest) (*forwardpb.Count, error) {
-	count, err := l.fsm.Plan().CheckLiteSync(request)
-	return &forwardpb.Count{Count: count}, err
+func (l *Leader) CheckLiteSync(_ context.Context, request *apipb.SyncLiteRequest) (*forwardpb.LiteRoom, error) {
+	return l.fsm.Plan().CheckLiteSync(request)
 }
 
 // DeleteLiteTopic drops a lite topic's messages and offsets.

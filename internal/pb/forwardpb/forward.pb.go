@@ -296,7 +296,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\x95>\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\x98>\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -339,8 +339,8 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\rReplaceStrays\x12\x1e.ferry.forward.v1.StrayReplace\x1a\x18.ferry.forward.v1.Counts\"\x14\x8a\xb5\x18\x10\n" +
 	"\x0ereplace-strays\x12c\n" +
 	"\x0eCountUndecided\x12\x1f.ferry.v1.EndTransactionRequest\x1a\x17.ferry.forward.v1.Count\"\x17\x8a\xb5\x18\x13\n" +
-	"\x0fcount-undecided\x10\x01\x12Z\n" +
-	"\rCheckLiteSync\x12\x19.ferry.v1.SyncLiteRequest\x1a\x17.ferry.forward.v1.Count\"\x15\x8a\xb5\x18\x11\n" +
+	"\x0fcount-undecided\x10\x01\x12]\n" +
+	"\rCheckLiteSync\x12\x19.ferry.v1.SyncLiteRequest\x1a\x1a.ferry.forward.v1.LiteRoom\"\x15\x8a\xb5\x18\x11\n" +
 	"\x0fcheck-lite-sync\x12S\n" +
 	"\x04Pull\x12\x1d.ferry.forward.v1.PullRequest\x1a\x1e.ferry.forward.v1.PullResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04pull\x18\x02\x12H\n" +
@@ -659,60 +659,61 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*StoredTimes)(nil),                  // 85: ferry.forward.v1.StoredTimes
 	(*Counts)(nil),                       // 86: ferry.forward.v1.Counts
 	(*Count)(nil),                        // 87: ferry.forward.v1.Count
-	(*PullResponse)(nil),                 // 88: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 89: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 90: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 91: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 92: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 93: ferry.state.v1.Result
-	(*Repositions)(nil),                  // 94: ferry.forward.v1.Repositions
-	(*apipb.DryRunResponse)(nil),         // 95: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 96: ferry.v1.DeadLetterOutcome
-	(*apipb.DeadLetterMatches)(nil),      // 97: ferry.v1.DeadLetterMatches
-	(*SweepPlan)(nil),                    // 98: ferry.forward.v1.SweepPlan
-	(*apipb.Transaction)(nil),            // 99: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 100: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 101: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 102: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 103: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 104: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 105: ferry.v1.VerifyResponse
-	(*DepartureVerdict)(nil),             // 106: ferry.forward.v1.DepartureVerdict
-	(*apipb.Settings)(nil),               // 107: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 108: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 109: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 110: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 111: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 112: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 113: ferry.v1.GroupList
-	(*apipb.OverviewResponse)(nil),       // 114: ferry.v1.OverviewResponse
-	(*Figures)(nil),                      // 115: ferry.forward.v1.Figures
-	(*Rows)(nil),                         // 116: ferry.forward.v1.Rows
-	(*apipb.UserList)(nil),               // 117: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 118: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 119: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 120: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 121: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 122: ferry.v1.LiteTopicList
-	(*HeldCounts)(nil),                   // 123: ferry.forward.v1.HeldCounts
-	(*apipb.DeadLetterList)(nil),         // 124: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 125: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 126: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 127: ferry.v1.GroupConfig
-	(*Location)(nil),                     // 128: ferry.forward.v1.Location
-	(*Followed)(nil),                     // 129: ferry.forward.v1.Followed
-	(*statepb.Adopt)(nil),                // 130: ferry.state.v1.Adopt
-	(*statepb.ScheduleClaim)(nil),        // 131: ferry.state.v1.ScheduleClaim
-	(*NodeReport)(nil),                   // 132: ferry.forward.v1.NodeReport
-	(*apipb.HistoryResponse)(nil),        // 133: ferry.v1.HistoryResponse
-	(*apipb.NoticeOutcome)(nil),          // 134: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 135: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 136: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 137: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 138: ferry.forward.v1.ConnectedConsumers
-	(*Sightings)(nil),                    // 139: ferry.forward.v1.Sightings
-	(*ConnectedProducers)(nil),           // 140: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 141: ferry.forward.v1.ClientReport
+	(*LiteRoom)(nil),                     // 88: ferry.forward.v1.LiteRoom
+	(*PullResponse)(nil),                 // 89: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 90: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 91: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 92: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 93: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 94: ferry.state.v1.Result
+	(*Repositions)(nil),                  // 95: ferry.forward.v1.Repositions
+	(*apipb.DryRunResponse)(nil),         // 96: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 97: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 98: ferry.v1.DeadLetterMatches
+	(*SweepPlan)(nil),                    // 99: ferry.forward.v1.SweepPlan
+	(*apipb.Transaction)(nil),            // 100: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 101: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 102: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 103: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 104: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 105: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 106: ferry.v1.VerifyResponse
+	(*DepartureVerdict)(nil),             // 107: ferry.forward.v1.DepartureVerdict
+	(*apipb.Settings)(nil),               // 108: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 109: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 110: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 111: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 112: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 113: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 114: ferry.v1.GroupList
+	(*apipb.OverviewResponse)(nil),       // 115: ferry.v1.OverviewResponse
+	(*Figures)(nil),                      // 116: ferry.forward.v1.Figures
+	(*Rows)(nil),                         // 117: ferry.forward.v1.Rows
+	(*apipb.UserList)(nil),               // 118: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 119: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 120: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 121: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 122: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 123: ferry.v1.LiteTopicList
+	(*HeldCounts)(nil),                   // 124: ferry.forward.v1.HeldCounts
+	(*apipb.DeadLetterList)(nil),         // 125: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 126: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 127: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 128: ferry.v1.GroupConfig
+	(*Location)(nil),                     // 129: ferry.forward.v1.Location
+	(*Followed)(nil),                     // 130: ferry.forward.v1.Followed
+	(*statepb.Adopt)(nil),                // 131: ferry.state.v1.Adopt
+	(*statepb.ScheduleClaim)(nil),        // 132: ferry.state.v1.ScheduleClaim
+	(*NodeReport)(nil),                   // 133: ferry.forward.v1.NodeReport
+	(*apipb.HistoryResponse)(nil),        // 134: ferry.v1.HistoryResponse
+	(*apipb.NoticeOutcome)(nil),          // 135: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 136: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 137: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 138: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 139: ferry.forward.v1.ConnectedConsumers
+	(*Sightings)(nil),                    // 140: ferry.forward.v1.Sightings
+	(*ConnectedProducers)(nil),           // 141: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 142: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -854,100 +855,100 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	85,  // 136: ferry.forward.v1.Leader.TimersStoredAt:output_type -> ferry.forward.v1.StoredTimes
 	86,  // 137: ferry.forward.v1.Leader.ReplaceStrays:output_type -> ferry.forward.v1.Counts
 	87,  // 138: ferry.forward.v1.Leader.CountUndecided:output_type -> ferry.forward.v1.Count
-	87,  // 139: ferry.forward.v1.Leader.CheckLiteSync:output_type -> ferry.forward.v1.Count
-	88,  // 140: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	88,  // 139: ferry.forward.v1.Leader.CheckLiteSync:output_type -> ferry.forward.v1.LiteRoom
+	89,  // 140: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
 	17,  // 141: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
 	17,  // 142: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	89,  // 143: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	90,  // 144: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	91,  // 145: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	90,  // 143: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	91,  // 144: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	92,  // 145: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
 	17,  // 146: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
 	17,  // 147: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	92,  // 148: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	93,  // 149: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	94,  // 150: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
-	93,  // 151: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	93,  // 152: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	95,  // 153: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	93,  // 154: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	93,  // 155: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	93,  // 148: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	94,  // 149: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	95,  // 150: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
+	94,  // 151: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	94,  // 152: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	96,  // 153: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	94,  // 154: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	94,  // 155: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
 	17,  // 156: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	96,  // 157: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	96,  // 158: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	96,  // 159: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	97,  // 160: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	98,  // 161: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
+	97,  // 157: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	97,  // 158: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	97,  // 159: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	98,  // 160: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	99,  // 161: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
 	72,  // 162: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
 	17,  // 163: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
 	17,  // 164: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	99,  // 165: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	100, // 166: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	101, // 167: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	102, // 168: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	102, // 169: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	100, // 165: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	101, // 166: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	102, // 167: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	103, // 168: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	103, // 169: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
 	17,  // 170: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	103, // 171: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	102, // 172: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	104, // 173: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	104, // 171: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	103, // 172: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	105, // 173: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
 	17,  // 174: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
 	17,  // 175: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
 	16,  // 176: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	105, // 177: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	106, // 177: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
 	17,  // 178: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
-	106, // 179: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
+	107, // 179: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
 	1,   // 180: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	107, // 181: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	108, // 182: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	109, // 183: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	110, // 184: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	111, // 185: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	112, // 186: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	113, // 187: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	112, // 188: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
-	113, // 189: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
-	114, // 190: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
-	115, // 191: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
+	108, // 181: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	109, // 182: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	110, // 183: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	111, // 184: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	112, // 185: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	113, // 186: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	114, // 187: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	113, // 188: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
+	114, // 189: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
+	115, // 190: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
+	116, // 191: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
 	52,  // 192: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
-	116, // 193: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
-	117, // 194: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	118, // 195: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	119, // 196: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	120, // 197: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	121, // 198: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	122, // 199: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	121, // 200: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
-	122, // 201: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
-	123, // 202: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
-	124, // 203: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	125, // 204: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	93,  // 205: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	117, // 193: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
+	118, // 194: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	119, // 195: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	120, // 196: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	121, // 197: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	122, // 198: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	123, // 199: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	122, // 200: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
+	123, // 201: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
+	124, // 202: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
+	125, // 203: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	126, // 204: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	94,  // 205: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
 	17,  // 206: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	126, // 207: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	127, // 208: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	128, // 209: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
-	129, // 210: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
-	130, // 211: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
-	131, // 212: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
-	102, // 213: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
-	93,  // 214: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	127, // 207: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	128, // 208: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	129, // 209: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
+	130, // 210: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
+	131, // 211: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
+	132, // 212: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
+	103, // 213: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
+	94,  // 214: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
 	84,  // 215: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
 	64,  // 216: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
-	132, // 217: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
-	133, // 218: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
-	133, // 219: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
-	134, // 220: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	135, // 221: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	134, // 222: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	136, // 223: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	136, // 224: ferry.forward.v1.Node.ShardArrival:output_type -> ferry.state.v1.Join
-	137, // 225: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	138, // 226: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	133, // 217: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
+	134, // 218: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
+	134, // 219: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
+	135, // 220: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	136, // 221: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	135, // 222: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	137, // 223: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	137, // 224: ferry.forward.v1.Node.ShardArrival:output_type -> ferry.state.v1.Join
+	138, // 225: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	139, // 226: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
 	17,  // 227: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
 	72,  // 228: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
 	17,  // 229: ferry.forward.v1.Node.ExpectRetries:output_type -> ferry.v1.Empty
-	139, // 230: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
-	140, // 231: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	141, // 232: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	140, // 230: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
+	141, // 231: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	142, // 232: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
 	120, // [120:233] is the sub-list for method output_type
 	7,   // [7:120] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name

@@ -165,9 +165,8 @@ type LeaderClient interface {
 	ReplaceStrays(ctx context.Context, in *StrayReplace, opts ...grpc.CallOption) (*Counts, error)
 	// Counts the undecided transactions that have the request's message id.
 	CountUndecided(ctx context.Context, in *apipb.EndTransactionRequest, opts ...grpc.CallOption) (*Count, error)
-	// Refuses a sync that could not bind its group, and else counts the subscriptions that its client
-	// would have here after an add.
-	CheckLiteSync(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*Count, error)
+	// Refuses a sync that could not bind its group, and else counts its client's subscriptions here.
+	CheckLiteSync(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*LiteRoom, error)
 	// The calls of classic consumers. See queues.proto.
 	Pull(ctx context.Context, in *PullRequest, opts ...grpc.CallOption) (*PullResponse, error)
 	Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
@@ -473,9 +472,9 @@ func (c *leaderClient) CountUndecided(ctx context.Context, in *apipb.EndTransact
 	return out, nil
 }
 
-func (c *leaderClient) CheckLiteSync(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*Count, error) {
+func (c *leaderClient) CheckLiteSync(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*LiteRoom, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(Count)
+	out := new(LiteRoom)
 	err := c.cc.Invoke(ctx, Leader_CheckLiteSync_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -1280,9 +1279,8 @@ type LeaderServer interface {
 	ReplaceStrays(context.Context, *StrayReplace) (*Counts, error)
 	// Counts the undecided transactions that have the request's message id.
 	CountUndecided(context.Context, *apipb.EndTransactionRequest) (*Count, error)
-	// Refuses a sync that could not bind its group, and else counts the subscriptions that its client
-	// would have here after an add.
-	CheckLiteSync(context.Context, *apipb.SyncLiteRequest) (*Count, error)
+	// Refuses a sync that could not bind its group, and else counts its client's subscriptions here.
+	CheckLiteSync(context.Context, *apipb.SyncLiteRequest) (*LiteRoom, error)
 	// The calls of classic consumers. See queues.proto.
 	Pull(context.Context, *PullRequest) (*PullResponse, error)
 	Commit(context.Context, *CommitRequest) (*apipb.Empty, error)
@@ -1454,7 +1452,7 @@ func (UnimplementedLeaderServer) ReplaceStrays(context.Context, *StrayReplace) (
 func (UnimplementedLeaderServer) CountUndecided(context.Context, *apipb.EndTransactionRequest) (*Count, error) {
 	return nil, status.Error(codes.Unimplemented, "method CountUndecided not implemented")
 }
-func (UnimplementedLeaderServer) CheckLiteSync(context.Context, *apipb.SyncLiteRequest) (*Count, error) {
+func (UnimplementedLeaderServer) CheckLiteSync(context.Context, *apipb.SyncLiteRequest) (*LiteRoom, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckLiteSync not implemented")
 }
 func (UnimplementedLeaderServer) Pull(context.Context, *PullRequest) (*PullResponse, error) {

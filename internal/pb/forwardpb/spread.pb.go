@@ -388,6 +388,68 @@ func (x *Counts) GetCounts() []uint64 {
 	return nil
 }
 
+// One client's subscriptions on one shard.
+type LiteRoom struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Held  uint32                 `protobuf:"varint,1,opt,name=held,proto3" json:"held,omitempty"`
+	// How many of the request's lite topics it does not hold.
+	Added         uint32 `protobuf:"varint,2,opt,name=added,proto3" json:"added,omitempty"`
+	Quota         uint32 `protobuf:"varint,3,opt,name=quota,proto3" json:"quota,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiteRoom) Reset() {
+	*x = LiteRoom{}
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiteRoom) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiteRoom) ProtoMessage() {}
+
+func (x *LiteRoom) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiteRoom.ProtoReflect.Descriptor instead.
+func (*LiteRoom) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *LiteRoom) GetHeld() uint32 {
+	if x != nil {
+		return x.Held
+	}
+	return 0
+}
+
+func (x *LiteRoom) GetAdded() uint32 {
+	if x != nil {
+		return x.Added
+	}
+	return 0
+}
+
+func (x *LiteRoom) GetQuota() uint32 {
+	if x != nil {
+		return x.Quota
+	}
+	return 0
+}
+
 type StrayReplace_Key struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -399,7 +461,7 @@ type StrayReplace_Key struct {
 
 func (x *StrayReplace_Key) Reset() {
 	*x = StrayReplace_Key{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[7]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -411,7 +473,7 @@ func (x *StrayReplace_Key) String() string {
 func (*StrayReplace_Key) ProtoMessage() {}
 
 func (x *StrayReplace_Key) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[7]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +533,11 @@ const file_ferry_forward_v1_spread_proto_rawDesc = "" +
 	"\n" +
 	"_stored_ms\" \n" +
 	"\x06Counts\x12\x16\n" +
-	"\x06counts\x18\x01 \x03(\x04R\x06countsB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
+	"\x06counts\x18\x01 \x03(\x04R\x06counts\"J\n" +
+	"\bLiteRoom\x12\x12\n" +
+	"\x04held\x18\x01 \x01(\rR\x04held\x12\x14\n" +
+	"\x05added\x18\x02 \x01(\rR\x05added\x12\x14\n" +
+	"\x05quota\x18\x03 \x01(\rR\x05quotaB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
 
 var (
 	file_ferry_forward_v1_spread_proto_rawDescOnce sync.Once
@@ -485,7 +551,7 @@ func file_ferry_forward_v1_spread_proto_rawDescGZIP() []byte {
 	return file_ferry_forward_v1_spread_proto_rawDescData
 }
 
-var file_ferry_forward_v1_spread_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_ferry_forward_v1_spread_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ferry_forward_v1_spread_proto_goTypes = []any{
 	(*Prospect)(nil),         // 0: ferry.forward.v1.Prospect
 	(*ClientOnShard)(nil),    // 1: ferry.forward.v1.ClientOnShard
@@ -494,10 +560,11 @@ var file_ferry_forward_v1_spread_proto_goTypes = []any{
 	(*StoredTimes)(nil),      // 4: ferry.forward.v1.StoredTimes
 	(*StrayReplace)(nil),     // 5: ferry.forward.v1.StrayReplace
 	(*Counts)(nil),           // 6: ferry.forward.v1.Counts
-	(*StrayReplace_Key)(nil), // 7: ferry.forward.v1.StrayReplace.Key
+	(*LiteRoom)(nil),         // 7: ferry.forward.v1.LiteRoom
+	(*StrayReplace_Key)(nil), // 8: ferry.forward.v1.StrayReplace.Key
 }
 var file_ferry_forward_v1_spread_proto_depIdxs = []int32{
-	7, // 0: ferry.forward.v1.StrayReplace.keys:type_name -> ferry.forward.v1.StrayReplace.Key
+	8, // 0: ferry.forward.v1.StrayReplace.keys:type_name -> ferry.forward.v1.StrayReplace.Key
 	1, // [1:1] is the sub-list for method output_type
 	1, // [1:1] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name
@@ -510,14 +577,14 @@ func file_ferry_forward_v1_spread_proto_init() {
 	if File_ferry_forward_v1_spread_proto != nil {
 		return
 	}
-	file_ferry_forward_v1_spread_proto_msgTypes[7].OneofWrappers = []any{}
+	file_ferry_forward_v1_spread_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_spread_proto_rawDesc), len(file_ferry_forward_v1_spread_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
