@@ -2,10 +2,12 @@ package client
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
@@ -20,10 +22,16 @@ var messagesField = (*apipb.SendRequest)(nil).ProtoReflect().Descriptor().Fields
 // belongs to its sender until done is closed.
 type batch struct {
 	// encoded has the messages as the request's field, so their senders may reuse their memory at once.
-	encoded   *[]byte
-	messages  []queued
-	allOrNone bool
-	sealed    bool
+	encoded  *[]byte
+	messages []queued
+	// allOrNone messages share their outcome. They are split by shard only if they are separable.
+	allOrNone, separable bool
+	sealed               bool
+	// The batch was made for one place among a number of shards.
+	place, among int
+	keys         timerKeys
+	// behind has the batches of other lanes that must end before this one leaves.
+	behind []*batch
 	// anonymous leaves out the client's id, so that a repeat from another client is a duplicate too.
 	anonymous bool
 	replaces  bool
@@ -44,7 +52,7 @@ type queued struct {
 
 func newBatch(buffer *[]byte, allOrNone bool) *batch {
 	*buffer = (*buffer)[:0]
-	return &batch{encoded: buffer, allOrNone: allOrNone, token: max(rand.Uint64(), 1), done: make(chan struct{})}
+	return &batch{encoded: buffer, allOrNone: allOrNone, separable: true, among: 1, token: max(rand.Uint64(), 1), done: make(chan struct{})}
 }
 
 func (b *batch) add(message *apipb.Message, detached bool) {
@@ -55,6 +63,17 @@ func (b *batch) add(message *apipb.Message, detached bool) {
 	*b.encoded, b.messages = encoded, append(b.messages, queued{end: len(encoded), detached: detached})
 	b.anonymous = b.anonymous || adminclient.BoundToClient(message.Id)
 	b.replaces = b.replaces || limits.Replaces(message)
+	if b.among > 1 {
+		b.keys.add(message, b.place, b.among)
+	}
+}
+
+func (b *batch) encodedRange(from, to int) []byte {
+	start := 0
+	if from > 0 {
+		start = b.messages[from-1].end
+	}
+	return (*b.encoded)[start:b.messages[to-1].end]
 }
 
 func (b *batch) ended() bool {
@@ -79,10 +98,9 @@ func (b *batch) receipts() []Receipt {
 
 // sender gives each message of one batch its outcome.
 type sender struct {
-	api             *adminclient.Client
-	replaceGate     *replaceGate
-	topic, clientID string
-	batch           *batch
+	producer *producer
+	topic    string
+	batch    *batch
 	// needsPrevious fails the batch if the previous one fails.
 	needsPrevious bool
 
@@ -103,7 +121,7 @@ func (s *sender) send(previous *batch) {
 			return
 		}
 		if ctx.Err() != nil || s.needsPrevious && previous.err() != nil {
-			if ctx.Err() != nil && fault.CodeOf(err) == apipb.Code_FAILED_PRECONDITION { // It was only out of order.
+			if ctx.Err() != nil && (fault.CodeOf(err) == apipb.Code_FAILED_PRECONDITION || errors.Is(err, errSpans)) { // It was only out of order.
 				err = fault.New(apipb.Code_UNAVAILABLE, "the earlier sends to topic %q used up the timeout; send it again", s.topic)
 			}
 			s.fail(0, len(b.messages), err)
@@ -117,6 +135,8 @@ func (s *sender) send(previous *batch) {
 func (s *sender) store(ctx context.Context, from, to int) {
 	switch err := s.try(ctx, from, to, 0); {
 	case err == nil:
+	case errors.Is(err, errSpans) && s.batch.among != s.producer.layoutOf(s.topic).count():
+		s.storeApart(from, to)
 	case to-from > 1 && !s.batch.allOrNone && blamesAMessage(err):
 		s.store(ctx, from, (from+to)/2)
 		s.store(ctx, (from+to)/2, to)
@@ -131,24 +151,32 @@ func blamesAMessage(err error) bool {
 }
 
 func (s *sender) try(ctx context.Context, from, to int, after uint64) error {
-	b, start := s.batch, 0
-	if from > 0 {
-		start = b.messages[from-1].end
+	b, p := s.batch, s.producer
+	known := p.layoutOf(s.topic)
+	if b.separable && known.count() > 1 && known.count() != b.among {
+		return errSpans
 	}
 	if b.replaces {
-		if err := s.replaceGate.pass(ctx, s.api); err != nil {
+		if err := p.replaceGate.pass(ctx, p.api); err != nil {
 			return err
 		}
 	}
-	request := &apipb.SendRequest{Topic: s.topic, After: after}
+	request := &apipb.SendRequest{Topic: s.topic, After: after, Separable: b.separable}
 	if !b.anonymous {
-		request.ClientId = s.clientID
+		request.ClientId = p.clientID
 	}
 	if to-from == len(b.messages) { // A part must not let the next batch in.
 		request.Token = b.token
 	}
-	request.ProtoReflect().SetUnknown((*b.encoded)[start:b.messages[to-1].end])
-	response, err := s.api.Send(ctx, request)
+	request.ProtoReflect().SetUnknown(b.encodedRange(from, to))
+	var options []grpc.CallOption
+	if len(known.shards) == b.among {
+		options = append(options, adminclient.OnShard(known.shards[b.place]))
+	}
+	response, err := p.api.Send(ctx, request, options...)
+	if p.learn(s.topic, response.GetShards()); len(response.GetShards()) > 1 && len(response.Receipts) == 0 {
+		return errSpans
+	}
 	if err == nil && len(response.Receipts) != to-from {
 		err = fault.New(apipb.Code_INTERNAL, "%d messages got %d receipts", to-from, len(response.Receipts))
 	}

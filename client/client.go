@@ -3,7 +3,8 @@
 //
 // Each call takes one message, and the client batches and pipelines the calls by itself. It learns the
 // cluster's nodes from any one of them, talks to the leader, and retries through a failover. A message whose
-// send succeeds is stored once, and after those that the same Client was given earlier for its topic.
+// send succeeds is stored once, and after those that the same Client was given earlier for its topic. On a
+// topic of several shards, that order holds within each.
 //
 // A Client is safe for concurrent use, and one is enough for a process. docs/go-client.md is the manual.
 package client

@@ -29,6 +29,7 @@ type consumer struct {
 	workers int
 	window  *window
 	answers *answers
+	turns   *shardTurns
 }
 
 func newConsumer(c *Client, subscription Subscription, clientID string, lite bool, handle Handler) (*consumer, error) {
@@ -38,10 +39,10 @@ func newConsumer(c *Client, subscription Subscription, clientID string, lite boo
 		return nil, invalid("the handler is nil")
 	}
 	workers := cmp.Or(subscription.Concurrency, defaultConcurrency)
-	held := newWindow(workers)
+	held, turns := newWindow(workers), &shardTurns{}
 	return &consumer{
 		client: c, request: subscription.receiveRequest(clientID, lite), handle: handle, workers: workers,
-		window: held, answers: newAnswers(c, subscription, held),
+		window: held, turns: turns, answers: newAnswers(c, subscription, held, turns),
 	}, nil
 }
 
@@ -92,11 +93,13 @@ func (c *consumer) poll(ctx context.Context) error {
 		// With the same attempt id, a retry gets the messages of a reply that was lost.
 		request.MaxMessages, request.RunLength, request.AttemptId = uint32(count), uint32(runLength), rand.Text()
 		var response *apipb.ReceiveResponse
-		began := time.Now()
+		began, options := time.Now(), c.turns.aim(request)
+		preferred := request.PreferShard
 		err := c.client.persist(ctx, "receive from topic "+request.Topic, func() (err error) {
-			response, err = c.client.api.Receive(ctx, request)
+			response, err = c.client.api.Receive(ctx, request, options...)
 			return err
 		})
+		c.turns.note(preferred, response, time.Since(began))
 		if c.window.fill(count, response.GetDeliveries(), began); err != nil {
 			return err
 		}

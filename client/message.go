@@ -50,6 +50,8 @@ type Receipt struct {
 	// Offset is the message's place in its topic or lite topic, or -1 while it waits for its due time
 	// or its transaction.
 	Offset int64
+	// Shard holds the message, and Offset counts within it. It is 0 in a cluster of one shard.
+	Shard int
 	// Due and Handle are set for a timer. Handle cancels or reschedules it.
 	Due    time.Time
 	Handle string
@@ -67,6 +69,8 @@ type Delivery struct {
 	Message
 	Topic  string
 	Offset int64
+	// Shard is as in Receipt.
+	Shard  int
 	Stored time.Time
 	// Attempt counts from 1. It is set for a handler.
 	Attempt int
@@ -115,7 +119,7 @@ func timeOf(ms *int64) time.Time {
 
 func receiptOf(wire *apipb.Receipt) Receipt {
 	receipt := Receipt{
-		ID: wire.MessageId, Offset: -1, Due: timeOf(wire.DueMs), Handle: wire.Handle, Replaced: int(wire.GetReplaced()),
+		ID: wire.MessageId, Offset: -1, Shard: int(wire.Shard), Due: timeOf(wire.DueMs), Handle: wire.Handle, Replaced: int(wire.GetReplaced()),
 		TransactionID: wire.TransactionId, Duplicate: wire.Duplicate,
 	}
 	if wire.Offset != nil {
@@ -131,7 +135,7 @@ func deliveryOf(wire *apipb.Delivery) *Delivery {
 			ID: m.Id, Body: m.Body, Tag: m.Tag, Keys: m.Keys, Properties: m.Properties,
 			MessageGroup: m.MessageGroup, LiteTopic: m.LiteTopic, Due: timeOf(m.DueMs), TraceContext: m.TraceContext,
 		},
-		Topic: wire.Topic, Offset: int64(wire.Offset), Stored: time.UnixMilli(wire.StoredMs), Attempt: int(wire.Attempt),
+		Topic: wire.Topic, Offset: int64(wire.Offset), Shard: int(wire.Shard), Stored: time.UnixMilli(wire.StoredMs), Attempt: int(wire.Attempt),
 	}
 	if m.Priority != nil {
 		d.Priority = new(int(*m.Priority))

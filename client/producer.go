@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardkey"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 	messageOverhead = 256
 	// A batch is full at batchBytes, or at limits.Batch messages.
 	batchBytes = 256 << 10
-	// mostInFlight bounds one topic's requests.
+	// mostInFlight bounds one lane's requests.
 	mostInFlight = 8
 	// shortestSpacing keeps the requests large where the cluster answers quickly.
 	shortestSpacing = 2 * time.Millisecond
@@ -48,8 +50,9 @@ type producer struct {
 
 	replaceGate replaceGate
 
-	mu    sync.Mutex
-	lanes map[string]*lane
+	mu      sync.Mutex
+	lanes   map[laneKey]*lane
+	layouts map[string]layout
 	// pipelines is set once the cluster has said that it keeps pipelined sends in order.
 	pipelines bool
 	roundTrip time.Duration
@@ -59,9 +62,15 @@ type producer struct {
 	firstFailure error
 }
 
-// lane is one topic's batches that have no outcome yet. They end in order.
+// laneKey names a place among the shards of one layout of a topic.
+type laneKey struct {
+	topic             string
+	generation, place int
+}
+
+// lane is the batches for one of a topic's shards that have no outcome yet. They end in order.
 type lane struct {
-	topic string
+	laneKey
 	// The first inFlight batches have left.
 	batches  []*batch
 	inFlight int
@@ -72,7 +81,7 @@ type lane struct {
 func newProducer(api *adminclient.Client, timeout time.Duration) *producer {
 	return &producer{
 		api: api, timeout: timeout, clientID: newClientID(), ids: adminclient.NewIDs(), room: semaphore.NewWeighted(bufferBytes),
-		buffers: sync.Pool{New: func() any { return new([]byte) }}, lanes: make(map[string]*lane),
+		buffers: sync.Pool{New: func() any { return new([]byte) }}, lanes: make(map[laneKey]*lane), layouts: make(map[string]layout),
 	}
 }
 
@@ -93,15 +102,25 @@ func (p *producer) enqueue(ctx context.Context, topic string, messages []*apipb.
 		p.room.Release(weight)
 		return Pending{}, ErrClosed
 	}
-	l, now := p.lanes[topic], time.Now()
+	known := p.layouts[topic]
+	key := laneKey{topic: topic, generation: known.generation}
+	if known.count() > 1 {
+		key.place, _ = shardkey.PlaceSend(&request, known.count()) // The cluster refuses it too, unless the layout is stale.
+	}
+	l, now := p.lanes[key], time.Now()
 	if l == nil {
-		l = &lane{topic: topic}
-		p.lanes[topic] = l
+		l = &lane{laneKey: key}
+		p.lanes[key] = l
 	}
 	b := p.openBatch(l, size, how == allOrNone, limits.Replaces(messages[0]))
 	pending := Pending{b, len(b.messages)}
+	if pending.index == 0 {
+		b.place, b.among, b.separable, b.behind = key.place, known.count(), how != allOrNone, slices.Clip(known.earlier)
+	}
 	for _, message := range messages {
-		b.add(message, how == detached)
+		if b.add(message, how == detached); b.among > 1 {
+			b.behind = append(b.behind, p.crossed(key, b.among, message)...)
+		}
 	}
 	b.weight, b.deadline, b.sealed = b.weight+weight, now.Add(p.timeout), how == allOrNone || len(b.messages) == limits.Batch
 	p.release(l, now)
@@ -157,8 +176,11 @@ func (p *producer) run(l *lane, b, previous *batch) {
 	p.mu.Lock()
 	b.sealed = true
 	p.mu.Unlock()
+	for _, earlier := range b.behind {
+		<-earlier.done
+	}
 	began := time.Now()
-	s := sender{api: p.api, replaceGate: &p.replaceGate, topic: l.topic, clientID: p.clientID, batch: b}
+	s := sender{producer: p, topic: l.topic, batch: b}
 	s.send(previous)
 	p.buffers.Put(b.encoded)
 	p.room.Release(b.weight)
@@ -177,11 +199,11 @@ func (p *producer) run(l *lane, b, previous *batch) {
 			}
 		}
 	}
-	b.encoded = nil
+	b.encoded, b.behind, b.keys = nil, nil, timerKeys{}
 	close(b.done)
 	l.batches[0] = nil
 	if l.batches, l.inFlight = l.batches[1:], l.inFlight-1; len(l.batches) == 0 {
-		delete(p.lanes, l.topic)
+		delete(p.lanes, l.laneKey)
 	}
 	p.release(l, now)
 }

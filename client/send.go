@@ -30,7 +30,8 @@ func (c *Client) send(ctx context.Context, topic string, message *Message, how m
 	return c.producer.enqueue(ctx, topic, []*apipb.Message{&wire}, how)
 }
 
-// SendBatch stores all of the messages or none, and returns their receipts in order.
+// SendBatch stores all of the messages or none, and returns their receipts in order. They go to one
+// of the topic's shards, so it fails with ErrInvalid if their ordering keys or timers' keys belong on several.
 func (c *Client) SendBatch(ctx context.Context, topic string, messages []Message) ([]Receipt, error) {
 	if len(messages) > limits.ClientBatch {
 		return nil, invalid("the batch has %d messages, and the limit is %d; split it", len(messages), limits.ClientBatch)

@@ -13,13 +13,14 @@ import (
 // requests of up to 1,000 messages, and passes the receipts of each to onStored, which may be nil.
 //
 // The first stored messages are stored, the next unknown may be, and no later one is. When ctx ends,
-// SendAll waits for the requests that are under way, so that it adds nothing to unknown.
+// SendAll waits for the requests that are under way, so that it adds nothing to unknown. On a topic of
+// several shards each request is split by shard, and counts as unknown if only some parts are stored.
 func (c *Client) SendAll(ctx context.Context, topic string, messages iter.Seq[Message], onStored func([]Receipt)) (stored, unknown int, _ error) {
 	if !c.loops.add() {
 		return 0, 0, ErrClosed
 	}
 	defer c.loops.running.Done()
-	c.producer.awaitLane(topic)
+	c.producer.awaitLanes(topic)
 	ch := chain{client: c, topic: topic, onStored: onStored}
 	var stopped error
 	for b := range c.producer.fullBatches(messages) {
@@ -42,17 +43,14 @@ func (c *Client) SendAll(ctx context.Context, topic string, messages iter.Seq[Me
 	return ch.stored, ch.unknown, stopped
 }
 
-// awaitLane returns once a topic's earlier sends have ended.
-func (p *producer) awaitLane(topic string) {
+// awaitLanes returns once a topic's earlier sends have ended.
+func (p *producer) awaitLanes(topic string) {
 	p.mu.Lock()
-	l := p.lanes[topic]
-	if l == nil {
-		p.mu.Unlock()
-		return
-	}
-	newest := l.batches[len(l.batches)-1]
+	newest := p.newestOf(topic)
 	p.mu.Unlock()
-	<-newest.done
+	for _, b := range newest {
+		<-b.done
+	}
 }
 
 // fullBatches makes each batch as large as a request may be, since that is the unit of atomicity.
@@ -110,8 +108,7 @@ func (c *chain) start(b *batch) {
 		previous = c.inFlight[count-1].batch
 	}
 	b.deadline = time.Now().Add(c.client.timeout)
-	p := c.client.producer
-	s := &sender{api: p.api, replaceGate: &p.replaceGate, topic: c.topic, clientID: p.clientID, batch: b, needsPrevious: true}
+	s := &sender{producer: c.client.producer, topic: c.topic, batch: b, needsPrevious: true}
 	c.inFlight, c.bytes = append(c.inFlight, s), c.bytes+len(*b.encoded)
 	go func() {
 		defer close(b.done)

@@ -67,6 +67,8 @@ type window struct {
 	recent, earlier int
 	periodStart     time.Time
 	closed          bool
+	// aside has a shard once for each answer to it that is stuck.
+	aside []uint32
 }
 
 func newWindow(workers int) *window {
@@ -84,6 +86,32 @@ func (w *window) prefetch() int {
 	return min(max(w.recent, w.earlier), mostPrefetched)
 }
 
+// counted is how many of the messages take room. It needs the lock.
+func (w *window) counted() (count int) {
+	if len(w.aside) == 0 {
+		return len(w.all)
+	}
+	for _, message := range w.all {
+		if !slices.Contains(w.aside, message.wire.Shard) {
+			count++
+		}
+	}
+	return count
+}
+
+// setAside has a shard's messages take no room until a channel is closed, and returns then.
+func (w *window) setAside(shard uint32, until <-chan struct{}) {
+	w.mu.Lock()
+	w.aside = append(w.aside, shard)
+	w.room.Broadcast()
+	w.mu.Unlock()
+	<-until
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	at := slices.Index(w.aside, shard)
+	w.aside = slices.Delete(w.aside, at, at+1)
+}
+
 // reserve waits for room, and returns how many messages a poll may take, in all and of one key.
 // It returns 0 once the window is closed.
 func (w *window) reserve() (count, runLength int) {
@@ -91,7 +119,7 @@ func (w *window) reserve() (count, runLength int) {
 	defer w.mu.Unlock()
 	for ; !w.closed; w.room.Wait() {
 		prefetch := w.prefetch()
-		if free := w.workers + prefetch - len(w.all) - w.reserved; free > prefetch/8 && w.bytes < heldBytes {
+		if free := w.workers + prefetch - w.counted() - w.reserved; free > prefetch/8 && w.bytes < heldBytes {
 			count = min(free, w.workers+prefetch/pollers, limits.Batch)
 			w.reserved += count
 			return count, min(1+prefetch, count)

@@ -68,6 +68,9 @@ func (d *discovery) moveToLeader(ctx context.Context, c *failoverConn, current *
 				period = unreachablePeriod
 			}
 		}
+		if !c.leaders.learn(ctx, c, identity.ShardLeaders) {
+			period = unreachablePeriod
+		}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

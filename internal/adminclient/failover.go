@@ -1,6 +1,7 @@
 package adminclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,14 +29,15 @@ type failoverConn struct {
 	config     Config
 	seeds      []*server
 	discovery  discovery
+	leaders    shardLeaders
 	current    atomic.Pointer[server] // nil until a server answers, and after it fails
 	searchLock chan struct{}          // a mutex whose wait can be cancelled
 	failed     atomic.Pointer[server] // the last server to fail, which is probed last
 	retries    atomic.Int64
 }
 
-func (c *failoverConn) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
-	err := c.invokeWithRetries(ctx, method, request, reply)
+func (c *failoverConn) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
+	err := c.invokeWithRetries(ctx, method, request, reply, c.leaders.chosenBy(options))
 	if !idempotent[method] && MayHaveHappened(err) {
 		return fmt.Errorf("%w\nThe change may have been made all the same; look before you repeat it", err)
 	}
@@ -54,7 +56,8 @@ func (c *failoverConn) close() {
 
 func (c *failoverConn) servers() []*server { return slices.Concat(c.seeds, c.discovery.members()) }
 
-func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, request, reply any) (err error) {
+// invokeWithRetries makes its first try on a shard's leader, unless that is nil.
+func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, request, reply any, leader *server) (err error) {
 	timeout := c.config.Timeout
 	if poll, ok := request.(interface{ GetWaitMs() int64 }); ok {
 		timeout += time.Duration(poll.GetWaitMs()) * time.Millisecond
@@ -87,6 +90,7 @@ func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, req
 		if c.config.Application {
 			c.discovery.refresh(c, s)
 		}
+		s, leader = cmp.Or(leader, s), nil
 		if idempotent[method] && (len(c.seeds) > 1 || c.config.Application) {
 			last = s.invokeWatched(ctx, method, request, reply)
 		} else {
@@ -95,8 +99,13 @@ func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, req
 		// An internal error, such as a stream that a proxy reset, may come after the call took effect.
 		code := fault.CodeOf(last)
 		outcomeUnknown = outcomeUnknown || code == apipb.Code_OUTCOME_UNKNOWN || code == apipb.Code_INTERNAL && !errors.Is(last, context.Canceled)
-		if fault.Transient(last) && c.current.CompareAndSwap(s, nil) {
-			c.failed.Store(s)
+		if fault.Transient(last) {
+			if c.leaders.forget(s); c.current.CompareAndSwap(s, nil) {
+				c.failed.Store(s)
+			}
+		}
+		if poll, ok := request.(*apipb.ReceiveRequest); ok && last != nil {
+			poll.PreferShard = nil // The messages of its attempt id may be on another shard.
 		}
 		// An unjoined node would only refuse again. A retry too near the deadline would replace an
 		// informative error with a timeout.

@@ -56,8 +56,8 @@ func (s *strayKeys) note(ctx context.Context, shards []*dispatcher, place int, t
 	}
 	var unaware []*dispatcher
 	for _, message := range messages {
-		for home := range shardkey.Strays(message, place, len(shards)) {
-			if shard := shards[home]; !slices.Contains(unaware, shard) && !s.known(ctx, topic, shard) {
+		for key := range shardkey.Strays(message, place, len(shards)) {
+			if shard := shards[shardkey.Of(key).Among(len(shards))]; !slices.Contains(unaware, shard) && !s.known(ctx, topic, shard) {
 				unaware = append(unaware, shard)
 			}
 		}

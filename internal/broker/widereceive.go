@@ -13,7 +13,7 @@ import (
 
 const (
 	// preferredWait is how long a receive waits on the shard that it prefers before it asks the others.
-	preferredWait = 50 * time.Millisecond
+	preferredWait = 25 * time.Millisecond
 	// takeTimeout keeps a shard that dies from holding a receive for the rest of its wait.
 	takeTimeout = 10 * time.Second
 )

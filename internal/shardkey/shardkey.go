@@ -83,15 +83,15 @@ func Together(messages []*apipb.Message, shards int) bool {
 	return true
 }
 
-// Strays yields the places of a timer's keys, other than the place where it is stored. A replace
-// there must look beyond its own shard.
-func Strays(message *apipb.Message, place, shards int) iter.Seq[int] {
-	return func(yield func(int) bool) {
+// Strays yields those of a timer's keys that have another place than the one where it is stored. A
+// replace of such a key must look beyond its own shard.
+func Strays(message *apipb.Message, place, shards int) iter.Seq[string] {
+	return func(yield func(string) bool) {
 		if !isTimer(message) {
 			return
 		}
 		for _, key := range message.Keys {
-			if home := Of(key).Among(shards); home != place && !yield(home) {
+			if Of(key).Among(shards) != place && !yield(key) {
 				return
 			}
 		}

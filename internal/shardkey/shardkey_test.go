@@ -82,11 +82,11 @@ func TestABatchHasOnePlace(t *testing.T) {
 
 func TestOnlyATimerHasStrayKeys(t *testing.T) {
 	message := &apipb.Message{Keys: []string{"abc", "a", "asdf"}}
-	if places := slices.Collect(Strays(message, 0, 2)); places != nil {
-		t.Errorf("a message that is no timer strays from %v", places)
+	if keys := slices.Collect(Strays(message, 0, 2)); keys != nil {
+		t.Errorf("a message that is no timer has the stray keys %v", keys)
 	}
 	message.DelayMs = new(int64(1))
-	if places := slices.Collect(Strays(message, 0, 2)); !slices.Equal(places, []int{1}) {
-		t.Errorf("a timer with one key of the other place strays from %v", places)
+	if keys := slices.Collect(Strays(message, 0, 2)); !slices.Equal(keys, []string{"a"}) {
+		t.Errorf("a timer with one key of the other place has the stray keys %v", keys)
 	}
 }
