@@ -190,21 +190,35 @@ func (h *broadcastHandler) enable(group *statepb.Group) {
 }
 
 // addConnected follows enable. Without it each consumer would miss what is sent before its next call.
-func (h *broadcastHandler) addConnected(group *statepb.Group, connected []*statepb.Connected) {
+func (h *broadcastHandler) addConnected(group *statepb.Group, connected []*statepb.Connected, starts map[uint64]uint64) {
 	queues := h.state.Queues
 	for _, consumer := range connected {
 		client := h.addClient(group, consumer.ClientId, "")
 		for _, topic := range h.topicsOf(consumer, queues.TiesOf(group.Id)) {
-			queues.CreateCursorAt(client.Id, topic, queues.Index(topic).Next(), false)
+			start, hadCursor := starts[topic]
+			if !hadCursor {
+				start = queues.Index(topic).Next()
+			}
+			queues.CreateCursorAt(client.Id, topic, start, false)
 		}
 	}
+}
+
+// resumeAt is where cursors start that take the place of others. Those have a backlog only if it
+// came after the shard was asked whether the catalog could make the change.
+func (h *broadcastHandler) resumeAt(topic uint64, cursors []*queue.Cursor) uint64 {
+	index := h.state.Queues.Index(topic)
+	if state.Backlog(cursors) == 0 {
+		return index.Next()
+	}
+	return max(state.FurthestBack(cursors).Floor(), index.First())
 }
 
 // disable undoes enable.
 func (h *broadcastHandler) disable(group *statepb.Group) {
 	s := h.state
 	for topic, cursors := range s.CursorsByTopic(group) {
-		shared := s.Queues.CreateCursorAt(group.Id, topic, s.Queues.Index(topic).Next(), false)
+		shared := s.Queues.CreateCursorAt(group.Id, topic, h.resumeAt(topic, cursors), false)
 		// Otherwise the first poll would pass over what only another consumer wants.
 		for _, selection := range filtersOf(cursors) {
 			shared.Remember(selection, s.Root.Clock, queue.GroupFilterMillis)

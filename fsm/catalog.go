@@ -41,12 +41,22 @@ func (h *catalogHandler) updateTopic(command *apipb.TopicRequest, result *statep
 	if topic == nil {
 		topic = h.addTopic(command.Name, nil)
 	}
-	if index, queues := h.state.Queues.Index(topic.Id), command.Config.GetQueues(); queues > 0 && index.Queues() > 0 {
-		index.SetQueues(queues)
-	}
-	h.state.Catalog.ConfigureTopic(topic, command.Config)
+	h.configureTopic(topic, command.Config)
 	result.Topic = h.state.DescribeTopic(topic)
 	return nil
+}
+
+// configureTopic keeps the queues that are in use, since a shard may have begun to use them after
+// it was asked whether the catalog could lower their number.
+func (h *catalogHandler) configureTopic(topic *statepb.Topic, change *apipb.TopicConfig) {
+	if index, queues := h.state.Queues.Index(topic.Id), change.GetQueues(); queues > 0 && index.Queues() > 0 {
+		if queues < index.Queues() && index.QueuesInUse() {
+			change = change.CloneVT()
+			change.Queues = new(index.Queues())
+		}
+		index.SetQueues(change.GetQueues())
+	}
+	h.state.Catalog.ConfigureTopic(topic, change)
 }
 
 func (h *catalogHandler) deleteTopic(name string) error {
@@ -61,6 +71,9 @@ func (h *catalogHandler) addTopic(name string, config *apipb.TopicConfig) *state
 	s := h.state
 	// The name may share the memory of a produce entry.
 	topic := &statepb.Topic{Id: s.NewID(), Name: strings.Clone(name), Config: limits.DefaultTopicConfig(name, s.Root.FeatureLevel), CreatedMs: s.Root.StampMs}
+	if s.IsShard() { // A part of a dead-letter queue is newer than the tombstones that the shard has read.
+		topic.Revision = max(s.Root.Sharding.Cursor, s.Root.Sharding.Revision)
+	}
 	s.Catalog.AddTopic(topic)
 	s.Queues.CreateTopic(topic.Id)
 	s.Catalog.ConfigureTopic(topic, config)
@@ -156,12 +169,23 @@ func (h *catalogHandler) updateGroup(command *apipb.GroupRequest, connected []*s
 	if err != nil {
 		return err
 	}
-	wasBroadcast := group.Config.GetBroadcast()
-	if h.configureGroup(group, command.Config); group.Config.GetBroadcast() && !wasBroadcast {
-		h.broadcast.addConnected(group, connected)
-	}
+	h.changeGroup(group, command.Config, connected)
 	h.tieAndDescribe(group, topics, result)
 	return nil
+}
+
+// changeGroup is configureGroup for a change that may turn broadcast on.
+func (h *catalogHandler) changeGroup(group *statepb.Group, change *apipb.GroupConfig, connected []*statepb.Connected) {
+	if group.Config.GetBroadcast() || !change.GetBroadcast() {
+		h.configureGroup(group, change)
+		return
+	}
+	starts := map[uint64]uint64{}
+	for topic, cursors := range h.state.CursorsByTopic(group) {
+		starts[topic] = h.broadcast.resumeAt(topic, cursors)
+	}
+	h.configureGroup(group, change)
+	h.broadcast.addConnected(group, connected, starts)
 }
 
 func (h *catalogHandler) deleteGroup(name string) error {
@@ -293,7 +317,7 @@ func (h *catalogHandler) tie(topic *statepb.Topic, group *statepb.Group) {
 // tieToLiteParent ties a lite group to its parent, once both exist. That is at most one
 // cursor for each group, so it checks no limit.
 func (h *catalogHandler) tieToLiteParent(group *statepb.Group) {
-	if parent, exists := h.state.Catalog.Topics.Get(group.Config.GetLiteParent()); exists && h.state.Root.FeatureLevel >= 3 {
+	if parent, exists := h.state.Catalog.Topics.Get(group.Config.GetLiteParent()); exists && h.state.Root.FeatureLevel >= 3 && !h.state.IsCatalog() {
 		h.tie(parent, group)
 	}
 }
@@ -310,6 +334,9 @@ func (h *catalogHandler) forget(command *apipb.ForgetRequest) error {
 	}
 	if !s.Queues.Tied(group.Id, topic.Id) {
 		return refusal.GroupDoesNotRead(group.Name, topic.Name)
+	}
+	if s.IsShard() && group.Config.GetLiteParent() == topic.Name { // The catalog must unbind it first.
+		return refusal.WrongGroup()
 	}
 	for _, cursor := range s.CursorsIn(group, topic.Id, "") {
 		if cursor.Lite() {

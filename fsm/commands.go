@@ -9,6 +9,7 @@ import (
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/refusal"
 )
 
 // commandRow is all that the program knows of one kind of command.
@@ -20,8 +21,10 @@ type commandRow struct {
 	// keep. It is nil if the cache keeps everything.
 	replay func(*state.State, *statepb.Command, *statepb.Result)
 	// apply calls the handler.
-	apply func(*handlers, *statepb.Command, *statepb.Result) error
+	apply applyFunc
 }
+
+type applyFunc = func(*handlers, *statepb.Command, *statepb.Result) error
 
 // commands has a row for each kind in command.proto.
 var commands = map[reflect.Type]*commandRow{
@@ -159,34 +162,45 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_CreateTopic](): {
 		topicLevel, ordinary,
 		replayTopic(func(c *statepb.Command) string { return c.GetCreateTopic().GetName() }),
-		func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		changesNames((*registryHandler).createTopic, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 			return h.catalog.createTopic(c.GetCreateTopic(), r)
-		},
+		}),
 	},
 	reflect.TypeFor[*statepb.Command_UpdateTopic](): {
 		topicLevel, ordinary,
 		replayTopic(func(c *statepb.Command) string { return c.GetUpdateTopic().GetName() }),
-		func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		changesNames((*registryHandler).updateTopic, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 			return h.catalog.updateTopic(c.GetUpdateTopic(), r)
-		},
+		}),
 	},
-	reflect.TypeFor[*statepb.Command_DeleteTopic](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+	reflect.TypeFor[*statepb.Command_DeleteTopic](): {level(1), ordinary, nil, changesNames((*registryHandler).deleteTopic, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
 		return h.catalog.deleteTopic(c.GetDeleteTopic().GetName())
-	}},
-	reflect.TypeFor[*statepb.Command_CreateGroup](): {groupLevel, ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+	})},
+	reflect.TypeFor[*statepb.Command_CreateGroup](): {groupLevel, ordinary, nil, changesNames((*registryHandler).createGroup, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.catalog.createGroup(c.GetCreateGroup(), r)
-	}},
+	})},
 	reflect.TypeFor[*statepb.Command_UpdateGroup](): {groupLevel, ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		switch request := c.GetUpdateGroup(); {
+		case h.state.IsCatalog():
+			return h.registry.updateGroup(c, r)
+		case h.state.IsShard() && request.Config != nil: // Without one it only ties the group to topics.
+			return refusal.WrongGroup()
+		}
 		return h.catalog.updateGroup(c.GetUpdateGroup(), c.Connected, r)
 	}},
-	reflect.TypeFor[*statepb.Command_DeleteGroup](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+	reflect.TypeFor[*statepb.Command_DeleteGroup](): {level(1), ordinary, nil, changesNames((*registryHandler).deleteGroup, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
 		return h.catalog.deleteGroup(c.GetDeleteGroup().GetName())
-	}},
+	})},
 	reflect.TypeFor[*statepb.Command_Forget](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
 		return h.catalog.forget(c.GetForget())
 	}},
 
 	reflect.TypeFor[*statepb.Command_SetSettings](): {level(1), ordinary, replaySettings, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		if h.state.IsShard() {
+			return refusal.WrongGroup()
+		} else if h.state.IsCatalog() {
+			h.registry.nextRevision()
+		}
 		return h.cluster.setSettings(c.GetSetSettings(), r)
 	}},
 	reflect.TypeFor[*statepb.Command_PutMember](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
@@ -196,12 +210,67 @@ var commands = map[reflect.Type]*commandRow{
 		return h.cluster.removeMember(c.GetRemoveMember())
 	}},
 	reflect.TypeFor[*statepb.Command_ChangeUser](): {userLevel, ordinary, replayUser, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		if h.state.IsShard() {
+			return refusal.WrongGroup()
+		}
 		return h.users.change(c.GetChangeUser(), r)
 	}},
+
+	reflect.TypeFor[*statepb.Command_Split](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		h.split.split(c.GetSplit())
+		return nil
+	}},
+	reflect.TypeFor[*statepb.Command_FillCatalog](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.split.fill(c.GetFillCatalog(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_FollowCatalog](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.follow.follow(c.GetFollowCatalog(), c.Connected)
+	}},
+	reflect.TypeFor[*statepb.Command_UseNames](): {level(3), ordinary, nil, inCatalog(func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.registry.useNames(c, r)
+	})},
+	reflect.TypeFor[*statepb.Command_ConfirmShard](): {level(3), ordinary, nil, inCatalog(func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.registry.confirm(c, r)
+	})},
+	reflect.TypeFor[*statepb.Command_Adopt](): {level(3), ordinary, nil, inCatalog(func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		r.Count = h.registry.adopt(c.GetAdopt().GetEntries())
+		return nil
+	})},
+	reflect.TypeFor[*statepb.Command_ClaimSchedule](): {level(3), ordinary, replayClaim, inCatalog(func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.claims.claim(c, r)
+	})},
+	reflect.TypeFor[*statepb.Command_VoidClaims](): {level(3), ordinary, replayVoid, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.claims.void(c, r)
+	}},
+	reflect.TypeFor[*statepb.Command_DropClaims](): {level(3), ordinary, nil, inCatalog(func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.claims.drop(c, r)
+	})},
 }
 
 // changeNothing serves a barrier, and a verify, whose hash applyEntry starts after the whole entry.
 func changeNothing(*handlers, *statepb.Command, *statepb.Result) error { return nil }
+
+// changesNames is for a command that the catalog takes over at the split, and that shards then refuse.
+func changesNames(split func(*registryHandler, *statepb.Command, *statepb.Result) error, unsplit applyFunc) applyFunc {
+	return func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		if h.state.IsShard() {
+			return refusal.WrongGroup()
+		} else if h.state.IsCatalog() {
+			return split(h.registry, c, r)
+		}
+		return unsplit(h, c, r)
+	}
+}
+
+// inCatalog is for a command that only the catalog takes.
+func inCatalog(apply applyFunc) applyFunc {
+	return func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		if !h.state.IsCatalog() {
+			return refusal.WrongGroup()
+		}
+		return apply(h, c, r)
+	}
+}
 
 // rowOf returns nil for a command that this program does not know.
 func rowOf(command *statepb.Command) *commandRow { return commands[reflect.TypeOf(command.GetKind())] }

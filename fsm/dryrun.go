@@ -2,10 +2,8 @@ package fsm
 
 import (
 	"cmp"
-	"strings"
 
 	"github.com/ferrymq/ferry/fsm/state"
-	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/refusal"
@@ -25,7 +23,7 @@ func (f *FSM) DryRun(command *statepb.Command, topicType *apipb.TopicType) error
 		case *statepb.Command_UpdateTopic:
 			_, err = catalog.checkUpdateTopic(kind.UpdateTopic)
 		case *statepb.Command_DeleteTopic:
-			_, err = v.Catalog.Topic(kind.DeleteTopic.Name)
+			err = catalog.checkDeleteTopic(kind.DeleteTopic.Name)
 		case *statepb.Command_CreateGroup:
 			err = catalog.checkCreateGroup(kind.CreateGroup)
 		case *statepb.Command_UpdateGroup:
@@ -34,6 +32,8 @@ func (f *FSM) DryRun(command *statepb.Command, topicType *apipb.TopicType) error
 			_, err = v.Catalog.Group(kind.DeleteGroup.Name)
 		case *statepb.Command_Forget:
 			_, _, err = v.Catalog.Pair(kind.Forget.Topic, kind.Forget.Group)
+		case *statepb.Command_UseNames:
+			_, err = f.handlers.registry.checkUseNames(kind.UseNames)
 		case *statepb.Command_PutSchedule:
 			err = f.handlers.schedules.checkPut(kind.PutSchedule, topicType)
 		}
@@ -69,10 +69,20 @@ func (h *scheduleHandler) checkPut(command *statepb.PutSchedule, topicType *apip
 // The checks below change nothing, and serve both apply and a dry run.
 
 func (h *catalogHandler) checkCreateTopic(command *apipb.TopicRequest) error {
-	if _, exists := h.state.Catalog.Topics.Get(command.Name); exists {
+	s := h.state
+	if _, exists := s.Catalog.Topics.Get(command.Name); exists {
 		return refusal.TopicExists(command.Name)
 	}
-	return h.state.Catalog.CheckRoomForTopics(1)
+	return cmp.Or(s.Catalog.CheckRoomForTopics(1), s.CheckShardsOfNew(command), s.Revisions.CheckFree(state.Name{Text: command.Name}))
+}
+
+// checkDeleteTopic lets the catalog delete a dead-letter queue that only the shards have.
+func (h *catalogHandler) checkDeleteTopic(name string) error {
+	if h.state.IsCatalog() && h.state.OwnerOf(name) != nil {
+		return nil
+	}
+	_, err := h.state.Catalog.Topic(name)
+	return err
 }
 
 // checkUpdateTopic returns nil and no error for a group's dead-letter queue that the update is to
@@ -81,23 +91,23 @@ func (h *catalogHandler) checkUpdateTopic(command *apipb.TopicRequest) (*statepb
 	s := h.state
 	topic, err := s.Catalog.Topic(command.Name)
 	if err != nil {
-		owner, isQueue := strings.CutPrefix(command.Name, limits.DeadLetterPrefix)
-		if _, exists := s.Catalog.Groups.Get(owner); isQueue && exists && s.Root.FeatureLevel >= 3 {
-			err = s.Catalog.CheckRoomForTopics(1)
+		if s.OwnerOf(command.Name) != nil && s.Root.FeatureLevel >= 3 {
+			err = cmp.Or(s.Catalog.CheckRoomForTopics(1), s.CheckShardsStay(command, nil), s.Revisions.CheckFree(state.Name{Text: command.Name}))
 		}
 		return nil, err
 	}
 	if index, queues := s.Queues.Index(topic.Id), command.Config.GetQueues(); queues > 0 && queues < index.Queues() && index.QueuesInUse() {
 		return nil, refusal.FewerQueues(topic.Name, queues, index.Queues())
 	}
-	return topic, nil
+	return topic, s.CheckShardsStay(command, topic)
 }
 
 func (h *catalogHandler) checkCreateGroup(command *apipb.GroupRequest) error {
 	if _, exists := h.state.Catalog.Groups.Get(command.Name); exists {
 		return refusal.GroupExists(command.Name)
 	}
-	return cmp.Or(h.state.Catalog.CheckRoomForGroups(1), h.broadcast.checkChange(nil, command, nil))
+	return cmp.Or(h.state.Catalog.CheckRoomForGroups(1), h.broadcast.checkChange(nil, command, nil),
+		h.state.Revisions.CheckFree(state.Name{Text: command.Name, Group: true}))
 }
 
 func (h *catalogHandler) checkUpdateGroup(command *apipb.GroupRequest, connected []*statepb.Connected) (*statepb.Group, error) {

@@ -32,7 +32,7 @@ func Encode(command *statepb.Command) ([]byte, error) {
 // EncodeSend is Encode for a produce whose i-th Produced lacks its message, which is messages[i].
 // Encoding them in place spares each body an allocation and a copy.
 func EncodeSend(produce *statepb.Produce, messages []*apipb.Message) ([]byte, error) {
-	rest := statepb.Produce{Topic: produce.Topic, Producer: produce.Producer, Token: produce.Token, After: produce.After}
+	rest := statepb.Produce{Topic: produce.Topic, Producer: produce.Producer, Token: produce.Token, After: produce.After, Revision: produce.Revision}
 	size := rest.SizeVT()
 	for i, produced := range produce.Messages {
 		size += fieldBytes(messagesField, produced.SizeVT()+fieldBytes(messageField, messages[i].SizeVT()))

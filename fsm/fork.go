@@ -63,6 +63,7 @@ func Fork(folder snapshot.Folder, config ForkConfig) (_ []byte, err error) {
 			}
 		}
 	}
+	f.handlers.split.fork(time.Now())
 	// The gaps are random, since one backup may be restored twice.
 	far := func(least uint64) uint64 { return least + rand.N(least) }
 	root.LastId += far(skippedIDs)

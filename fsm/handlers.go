@@ -13,6 +13,10 @@ type handlers struct {
 
 	broadcast    *broadcastHandler
 	catalog      *catalogHandler
+	registry     *registryHandler
+	split        *splitHandler
+	follow       *followHandler
+	claims       *claimHandler
 	timers       *timerHandler
 	send         *sendHandler
 	imports      *importHandler
@@ -32,6 +36,10 @@ func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, event
 	h, messages := &handlers{state: s}, &messageWriter{state: s, picker: picker}
 	h.broadcast = &broadcastHandler{state: s, metrics: set, events: events}
 	h.catalog = &catalogHandler{state: s, picker: picker, broadcast: h.broadcast}
+	h.registry = &registryHandler{state: s, catalog: h.catalog}
+	h.split = &splitHandler{state: s, registry: h.registry}
+	h.follow = &followHandler{state: s, catalog: h.catalog}
+	h.claims = &claimHandler{state: s}
 	h.timers = &timerHandler{state: s, metrics: set, messages: messages}
 	h.send = &sendHandler{state: s, metrics: set, messages: messages, catalog: h.catalog, timers: h.timers}
 	h.imports = &importHandler{state: s, messages: messages, catalog: h.catalog, send: h.send}

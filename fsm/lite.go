@@ -69,24 +69,38 @@ func (h *liteHandler) bind(topicName, groupName string) (*queue.Cursor, *statepb
 	if err != nil {
 		return nil, nil, err
 	}
-	if group.Config.GetBroadcast() {
-		return nil, nil, refusal.BroadcastAndLite(group.Name)
+	if err := checkLiteParent(topic.Name, topic.Config, group.Name, group.Config); err != nil {
+		return nil, nil, err
 	}
-	if kind := topic.Config.GetType(); kind != apipb.TopicType_TOPIC_TYPE_LITE && kind != apipb.TopicType_TOPIC_TYPE_MIXED {
-		return nil, nil, refusal.NotALiteParent(topic.Name, kind)
-	}
-	switch parent := group.Config.GetLiteParent(); parent {
-	case topic.Name:
-	case "":
-		if err := h.state.CheckMayBind(group, topic); err != nil {
+	if group.Config.GetLiteParent() == "" {
+		// As a lite group it would pass over the plain messages for good.
+		if queues := h.state.Queues; queues.Cursor(group.Id, topic.Id) != nil && queues.Index(topic.Id).HasHadPlain() {
+			return nil, nil, refusal.GroupReadsPlainMessages(group.Name, topic.Name)
+		}
+		change := &apipb.GroupConfig{LiteParent: &topic.Name}
+		if err := h.state.CheckRosterAllows(group, change); err != nil {
 			return nil, nil, err
 		}
-		h.catalog.configureGroup(group, &apipb.GroupConfig{LiteParent: &topic.Name})
-	default:
-		return nil, nil, refusal.GroupHasAnotherParent(group.Name, parent, topic.Name)
+		if h.state.IsShard() {
+			return nil, nil, refusal.GroupNotBound(group.Name, topic.Name)
+		}
+		h.catalog.configureGroup(group, change)
 	}
 	cursor, err := h.catalog.cursorOrCreate(topic, group)
 	return cursor, group, err
+}
+
+// checkLiteParent refuses a lite group of a topic that their configs rule out. Either may be nil.
+func checkLiteParent(topic string, topicConfig *apipb.TopicConfig, group string, groupConfig *apipb.GroupConfig) error {
+	switch kind, parent := topicConfig.GetType(), groupConfig.GetLiteParent(); {
+	case groupConfig.GetBroadcast():
+		return refusal.BroadcastAndLite(group)
+	case kind != apipb.TopicType_TOPIC_TYPE_LITE && kind != apipb.TopicType_TOPIC_TYPE_MIXED:
+		return refusal.NotALiteParent(topic, kind)
+	case parent != "" && parent != topic:
+		return refusal.GroupHasAnotherParent(group, parent, topic)
+	}
+	return nil
 }
 
 // fill offers a poll the heads of its client's subscriptions, oldest first.

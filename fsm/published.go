@@ -27,6 +27,9 @@ func (f *FSM) Members() []*apipb.Member { return f.state.Cluster().Members }
 // Sharding is nil until the cluster has been split.
 func (f *FSM) Sharding() *statepb.Sharding { return f.state.Cluster().Sharding }
 
+// ShardingChanged is closed when Sharding next changes. Take it before reading that.
+func (f *FSM) ShardingChanged() <-chan struct{} { return f.state.ShardingChanged() }
+
 // HandleKey signs handles. It is empty until the first cleanup command.
 func (f *FSM) HandleKey() []byte { return f.state.Cluster().HandleKey }
 

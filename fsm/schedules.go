@@ -44,7 +44,9 @@ func (h *scheduleHandler) put(command *statepb.PutSchedule, result *statepb.Resu
 	s, name := h.state, command.Schedule.GetName()
 	schedule := &statepb.Schedule{Name: name, CreatedMs: s.Root.StampMs}
 	if command.Create {
-		err = h.checkRoomFor(name)
+		if err = h.checkRoomFor(name); err == nil && s.IsShard() && command.Claim <= s.Root.Sharding.VoidGeneration {
+			err = refusal.ClaimVoid(name)
+		}
 	} else if schedule, err = h.current(command.Schedule, result); schedule == nil {
 		return err
 	}

@@ -41,8 +41,13 @@ func (h *sendHandler) produce(command *statepb.Produce, result *statepb.Result) 
 		return refusal.SendOutOfOrder()
 	}
 	topic, err := h.catalog.topicOrCreate(command.Topic)
-	if err != nil {
+	switch routed := command.Revision != 0; {
+	case err != nil && !routed && h.state.IsShard(): // It was on its way at the split, and the catalog may make its topic.
+		return refusal.WrongGroup()
+	case err != nil:
 		return err
+	case routed && command.Revision < topic.CreatedRevision:
+		return refusal.TopicReplaced(topic.Name)
 	}
 	kind := topic.Config.GetType()
 	for _, message := range command.Messages {

@@ -12,6 +12,8 @@ const (
 	TableGroups           Table = 'g' // fsm
 	TableUsers            Table = 'U' // fsm
 	TableBroadcastClients Table = 'B' // fsm
+	TableDeletedNames     Table = 'D' // fsm
+	TableScheduleClaims   Table = 'W' // fsm
 	TableBroadcastTies    Table = 'b' // fsm/queue
 	TableIndexes          Table = 'i' // fsm/queue
 	TableCursors          Table = 'c' // fsm/queue

@@ -17,7 +17,8 @@ import (
 // Planner plans the leader's commands. Each now is a cluster time.
 type Planner struct {
 	guard *state.Guard
-	// These three are for the lock-free calls.
+	// These four are for the lock-free calls.
+	cluster             func() *statepb.Root
 	catalog             *state.Catalog
 	wake, schedulesWake <-chan struct{}
 	// expiryAfter is the last topic that DueExpiry looked at. The guard covers it.
@@ -26,7 +27,7 @@ type Planner struct {
 
 // New returns the planner of a guarded state.
 func New(s *state.State, guard *state.Guard) *Planner {
-	return &Planner{guard: guard, catalog: &s.Catalog, wake: s.Timers.Wake(), schedulesWake: s.Schedules.Wake()}
+	return &Planner{guard: guard, cluster: s.Cluster, catalog: &s.Catalog, wake: s.Timers.Wake(), schedulesWake: s.Schedules.Wake()}
 }
 
 // TimersWake is signalled when DueTimers should be called before the time that it gave.

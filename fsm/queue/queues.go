@@ -201,6 +201,21 @@ func (q *Queues) SetStart(group uint64, skipExisting bool) {
 	}
 }
 
+// StartSince follows SetStart, and moves the group back to the messages that became visible at or after a time.
+func (q *Queues) StartSince(group uint64, visible int64) error {
+	for topic, x := range q.indexes {
+		if x.Next() == 0 || x.cursors[group] != nil {
+			continue
+		}
+		start, err := x.Search(visible)
+		if err != nil {
+			return err
+		}
+		q.kv.Set(startKey(group, topic), binary.BigEndian.AppendUint64(nil, start))
+	}
+	return nil
+}
+
 func startKey(group, topic uint64) kv.Key { return kv.TableStarts.Key().Uint(group, topic) }
 
 // SkipExisting has a group start in one topic after what that holds now.

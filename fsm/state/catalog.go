@@ -189,18 +189,24 @@ func (v *View) UsableTopic(name string) (*statepb.Topic, error) {
 		return topic, nil
 	}
 	// A consumer may wait for a group's first dead letter.
-	owner, isQueue := strings.CutPrefix(name, limits.DeadLetterPrefix)
-	_, ownerExists := v.Catalog.Groups.Get(owner)
-	if v.Root.Settings.GetAutoCreate() || isQueue && ownerExists || name == limits.TraceTopic && v.Root.FeatureLevel >= 3 {
+	if v.OwnerOf(name) != nil || !v.IsShard() && (v.Root.Settings.GetAutoCreate() || name == limits.TraceTopic && v.Root.FeatureLevel >= 3) {
 		err = v.Catalog.CheckRoomForTopics(1)
 	}
 	return nil, err
 }
 
+// OwnerOf returns the group whose dead-letter queue has a name, or nil. The queue need not exist.
+func (v *View) OwnerOf(topic string) (group *statepb.Group) {
+	if owner, isQueue := strings.CutPrefix(topic, limits.DeadLetterPrefix); isQueue {
+		group, _ = v.Catalog.Groups.Get(owner)
+	}
+	return group
+}
+
 // UsableGroup returns a group, or nil and no error if using the name would create it.
 func (v *View) UsableGroup(name string) (*statepb.Group, error) {
 	group, err := v.Catalog.Group(name)
-	if err != nil && v.Root.Settings.GetAutoCreate() {
+	if err != nil && v.Root.Settings.GetAutoCreate() && !v.IsShard() {
 		err = v.Catalog.CheckRoomForGroups(1)
 	}
 	return group, err

@@ -22,7 +22,7 @@ func (v *View) DescribeTopic(topic *statepb.Topic) *apipb.Topic {
 		Name: topic.Name, Config: topic.Config, CreatedMs: topic.CreatedMs,
 		FirstOffset: index.First(), NextOffset: index.Next(), Bytes: index.Bytes(),
 		TimersPending: timers.Pending, TimerBytes: timers.Bytes, TimersPaused: timers.Paused, TimersHeld: timers.Held,
-		LiteTopics: v.LiteTopics.Count(topic.Id), Schedules: v.Schedules.Count(topic.Id),
+		LiteTopics: v.LiteTopics.Count(topic.Id), Schedules: v.Schedules.Count(topic.Id), Shards: topic.Shards,
 	}
 }
 

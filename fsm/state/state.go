@@ -11,6 +11,8 @@
 //	g id      statepb.Group
 //	U name    statepb.User
 //	B id      statepb.BroadcastClient
+//	D revision  statepb.Tombstone, in the catalog
+//	W name    statepb.ScheduleClaim without its name, in the catalog
 //
 // And in a kv.Recent it keeps:
 //
@@ -54,6 +56,7 @@ type View struct {
 	// Root has the clocks, settings, members and counters.
 	Root          *statepb.Root
 	Catalog       Catalog
+	Revisions     Revisions
 	Clients       BroadcastClients
 	Queues        *queue.Queues
 	Timers        *timer.Store
@@ -95,6 +98,8 @@ type State struct {
 	cluster atomic.Pointer[statepb.Root]
 	applied atomic.Uint64
 	dirty   atomic.Int64
+
+	shardingChanged atomic.Pointer[chan struct{}]
 }
 
 // Config is what a State is built from.
@@ -112,6 +117,7 @@ func New(config Config) *State {
 	s.kv, s.Damage = config.KV, newDamageReporter(config.Logger, config.OnDamage)
 	s.Timers = timer.New(timer.Config{KV: config.KV, Logger: config.Logger, Activity: &s.Activity})
 	s.Schedules = schedule.New(config.KV)
+	s.signalSharding()
 	return s
 }
 
@@ -142,6 +148,7 @@ func (s *State) Load() error {
 	}
 	s.Activity.Forget()
 	s.Catalog.load(s.KV, &s.Activity)
+	s.Revisions.load(s.KV, &s.View)
 	s.Clients = loadBroadcastClients(s.KV, root.Clock)
 	subscriptions, changes := lite.Load(lite.Config{KV: s.KV, ForkClock: root.Fork.GetClock()}), &s.Changes
 	s.Subscriptions, s.LiteTopics = subscriptions, lite.LoadTopics(lite.Config{KV: s.KV})
@@ -196,7 +203,10 @@ func (s *State) SetLog(log *commitlog.Log) { s.log.Store(log) }
 // are copied on write.
 func (s *State) PublishCluster() {
 	root := s.Root
-	s.cluster.Store(&statepb.Root{Settings: root.Settings, Members: root.Members, HandleKey: root.HandleKey, FeatureLevel: root.FeatureLevel, Fork: root.Fork, Sharding: root.Sharding})
+	before := s.cluster.Swap(&statepb.Root{Settings: root.Settings, Members: root.Members, HandleKey: root.HandleKey, FeatureLevel: root.FeatureLevel, Fork: root.Fork, Sharding: root.Sharding})
+	if before.GetSharding() != root.Sharding {
+		s.signalSharding()
+	}
 }
 
 // Cluster returns what PublishCluster last shared. It is lock-free.

@@ -57,6 +57,10 @@ func (u *Users) Delete(index uint64, name string) {
 	u.table.Store(table)
 }
 
+// DeleteRows drops shard 0's users once the catalog has them. The table stays until the next load,
+// for the calls that this node admits before it has turned to the catalog.
+func (u *Users) DeleteRows() { u.kv.DeletePrefix(kv.TableUsers.Key()) }
+
 // Page describes a page of users, in name order.
 func (u *Users) Page(page *apipb.Page) (users []*apipb.User) {
 	byName := u.All()
