@@ -120,6 +120,15 @@ func (s *Shard) ShardID() uint32 { return s.host.shardID }
 // FSM returns the state machine, for reading. It is the same for the Shard's life.
 func (s *Shard) FSM() *fsm.FSM { return s.fsm }
 
+// FreeBytes is how much more the fullest voter may store, or 0 unless this replica leads.
+func (s *Shard) FreeBytes() uint64 {
+	leader, err := s.replica.Leader()
+	if err != nil {
+		return 0
+	}
+	return leader.FreeBytes()
+}
+
 // Leadership is cheap enough to call for every request.
 func (s *Shard) Leadership() Leadership { return s.replica.Leadership() }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/refusal"
@@ -90,6 +91,9 @@ func (h *catalogHandler) checkDeleteTopic(name string) error {
 func (h *catalogHandler) checkUpdateTopic(command *apipb.TopicRequest) (*statepb.Topic, error) {
 	s := h.state
 	topic, err := s.Catalog.Topic(command.Name)
+	if queues := command.Config.GetQueues(); queues > 0 && s.IsCatalog() && state.IsDeadLetterTopic(command.Name) && queues != limits.QueuesOf(command.Name, topic.GetConfig()) {
+		return nil, refusal.DeadLetterQueuesAreFixed(command.Name)
+	}
 	if err != nil {
 		if s.OwnerOf(command.Name) != nil && s.Root.FeatureLevel >= 3 {
 			err = cmp.Or(s.Catalog.CheckRoomForTopics(1), s.CheckShardsStay(command, nil), s.Revisions.CheckFree(state.Name{Text: command.Name}))

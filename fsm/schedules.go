@@ -94,7 +94,7 @@ func (h *scheduleHandler) checkRoomFor(name string) error {
 }
 
 func (h *scheduleHandler) checkRoom(added int) error {
-	if count := h.state.Schedules.Total(); added > 0 && int(count)+added > limits.Schedules {
+	if count := h.state.Schedules.Total() + h.state.Root.Sharding.GetClaims(); added > 0 && int(count)+added > limits.Schedules {
 		return refusal.TooManySchedules(count)
 	}
 	return nil

@@ -94,6 +94,14 @@ func (s Survey) fits(bytes int64) bool {
 	return s.enough(func(voter voterDisk) bool { return voter.budget >= bytes })
 }
 
+// FreeBytes is how many more bytes of entries the fullest voter that answers may take.
+func (s Survey) FreeBytes() uint64 {
+	if len(s.heard) == 0 {
+		return 0
+	}
+	return uint64(max(0, slices.MinFunc(s.heard, func(a, b voterDisk) int { return cmp.Compare(a.budget, b.budget) }).budget))
+}
+
 // Settled reports whether hearing from more voters could not let more sends in.
 func (s Survey) Settled() bool { return len(s.silent) == 0 || s.fits(resumeBytes) }
 

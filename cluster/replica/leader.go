@@ -56,6 +56,9 @@ func (l *Leader) CheckDisks() (betterLeader string, found bool) {
 	return survey.BetterLeader()
 }
 
+// FreeBytes is how much more the fullest voter may store.
+func (l *Leader) FreeBytes() uint64 { return l.disks.survey().FreeBytes() }
+
 // stepDown runs on Raft's main goroutine, so it must not wait.
 func (l *Leader) stepDown() {
 	l.cancel()

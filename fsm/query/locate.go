@@ -1,6 +1,8 @@
 package query
 
 import (
+	"slices"
+
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -36,6 +38,15 @@ func (r *Reader) Locate(use *forwardpb.Use) (*forwardpb.Location, error) {
 		}
 		return location, nil
 	})
+}
+
+// BeingDeleted reports whether the catalog has a tombstone for a group, or for one of some topics.
+func (r *Reader) BeingDeleted(topics []string, group string) bool {
+	deleted, _ := state.Read(r.state, func(v *state.View) (bool, error) {
+		return v.Revisions.Tombstone(state.Name{Text: group, Group: true}) != nil ||
+			slices.ContainsFunc(topics, func(topic string) bool { return v.Revisions.Tombstone(state.Name{Text: topic}) != nil }), nil
+	})
+	return deleted
 }
 
 // Claim returns the catalog's claim on a schedule's name. Its generation is 0 if there is none.

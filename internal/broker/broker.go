@@ -28,8 +28,6 @@ import (
 type Replica interface {
 	leader.Shard
 	leader.Host
-	// ShardID may be shardid.Catalog.
-	ShardID() uint32
 	Leadership() cluster.Leadership
 	Init(context.Context) error
 	Ready() error
@@ -108,6 +106,7 @@ func New(config Config) *Broker {
 	r := newRouter(shared, leader.Config{
 		Catalog: shared.catalog, Nodes: shared.nodes, Conflicts: config.Conflicts, LockClock: config.LockClock, Memory: config.Memory, Logger: config.Logger,
 	})
+	r.leaders.Keeper = &catalogKeeper{router: r}
 	b.router, b.node.leaderHints, b.node.nodeHistory = r, leaderHints{r}, nodeHistory{r}
 	b.clusterAdmin, b.userAdmin, b.clientCalls, b.clientLister, b.overviewCalls = clusterAdmin{r}, userAdmin{r}, clientCalls{r}, clientLister{r}, overviewCalls{r}
 	b.queueCalls = queueCalls{router: r, stopping: b.polling}

@@ -7,8 +7,10 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/merge"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/refusal"
 )
 
 // The range of a group's --broadcast-timeout.
@@ -28,11 +30,11 @@ func commandFor(change *apipb.Change) (*statepb.Command, error) {
 		command.Kind, err = &statepb.Command_SetSettings{SetSettings: settings}, limits.CheckSettings(settings)
 	case *apipb.Change_CreateTopic:
 		request := kind.CreateTopic
-		command.Kind, err = &statepb.Command_CreateTopic{CreateTopic: request}, cmp.Or(limits.CheckOwnTopic(request.Name), limits.CheckTopicConfig(request.Config))
+		command.Kind, err = &statepb.Command_CreateTopic{CreateTopic: request}, cmp.Or(limits.CheckOwnTopic(request.Name), limits.CheckTopicConfig(request.Config), checkShardChoice(request))
 	case *apipb.Change_UpdateTopic:
 		request := kind.UpdateTopic
 		command.Kind = &statepb.Command_UpdateTopic{UpdateTopic: request}
-		err = cmp.Or(limits.CheckTopic(request.Name), limits.CheckTopicConfig(request.Config), limits.CheckDeadLetterConfig(request.Name, request.Config))
+		err = cmp.Or(limits.CheckTopic(request.Name), limits.CheckTopicConfig(request.Config), limits.CheckDeadLetterConfig(request.Name, request.Config), checkShardChoice(request))
 	case *apipb.Change_DeleteTopic:
 		command.Kind, err = &statepb.Command_DeleteTopic{DeleteTopic: kind.DeleteTopic}, limits.CheckTopic(kind.DeleteTopic.Name)
 	case *apipb.Change_CreateGroup:
@@ -53,7 +55,44 @@ func commandFor(change *apipb.Change) (*statepb.Command, error) {
 
 func (b *Broker) configure(ctx context.Context, change *apipb.Change) (*statepb.Result, error) {
 	command, err := commandFor(change)
-	return b.change(ctx, command, err)
+	if err != nil {
+		return nil, err
+	}
+	return rerouted(ctx, b.router, func() (*statepb.Result, error) {
+		if b.router.split() {
+			return catalogChange{b.router, command}.run(ctx)
+		}
+		plain, err := withoutShards(command)
+		if err != nil {
+			return nil, err
+		}
+		return b.router.shard(0).change(ctx, plain)
+	})
+}
+
+func checkShardChoice(request *apipb.TopicRequest) error {
+	if request.Shard != nil && request.Shards != 0 {
+		return fault.New(apipb.Code_BAD_REQUEST, "topic %q has both a number of shards and a shard; give --shards or --shard", request.Name)
+	}
+	return nil
+}
+
+// withoutShards is a command for a cluster of one shard, whose older nodes know no choice of shards.
+func withoutShards(command *statepb.Command) (*statepb.Command, error) {
+	switch request := cmp.Or(command.GetCreateTopic(), command.GetUpdateTopic()); {
+	case request == nil:
+		return command, nil
+	case command.GetUpdateTopic() != nil && (request.Shards > 1 || request.GetShard() != 0):
+		return nil, refusal.ShardsAreFixed(request.Name, []uint32{0})
+	case request.Shards > 1:
+		return nil, refusal.TooFewShards(request.Name, request.Shards, 1)
+	case request.GetShard() != 0:
+		return nil, refusal.NoSuchShard(request.Name, request.GetShard())
+	}
+	command = command.CloneVT()
+	request := cmp.Or(command.GetCreateTopic(), command.GetUpdateTopic())
+	request.Shards, request.Shard = 0, nil
+	return command, nil
 }
 
 // CreateTopic makes a topic.
@@ -108,9 +147,13 @@ func (b *Broker) ForgetTopic(ctx context.Context, request *apipb.ForgetRequest) 
 
 // ResetGroup moves a group's cursor in a topic.
 func (b *Broker) ResetGroup(ctx context.Context, request *apipb.ResetRequest) (*apipb.Progress, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_ResetGroup{ResetGroup: request}},
-		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId))
-	return result.GetProgress(), err
+	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId)); err != nil {
+		return nil, err
+	}
+	return onShards(ctx, b.router, use{topic: request.Topic, group: request.Group}, func(ctx context.Context, shards []*dispatcher) (*apipb.Progress, error) {
+		results, err := changeParts(ctx, shards, &statepb.Command{Kind: &statepb.Command_ResetGroup{ResetGroup: request}})
+		return merge.Progress(collect(results, (*statepb.Result).GetProgress)), err
+	})
 }
 
 // SetSettings changes the settings that are set.

@@ -20,13 +20,22 @@ var changeCalls = [...]leaderCall[*statepb.Command, *statepb.Result]{
 	3: onLeader(forwardpb.LeaderServer.ChangeLevel3),
 }
 
-// change applies an administrator's command once, unless one of the checks has failed. A
-// command that goes this way needs no RPC of its own in forward.proto.
+// change applies a command once in a group. A command that goes this way needs no RPC of its own in forward.proto.
+func (d *dispatcher) change(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
+	return changeCalls[min(int64(fsm.LevelOf(command)), int64(len(changeCalls)-1))].call(ctx, d, known(command))
+}
+
+// changeParts applies a command on each of a topic's shards. See present.
+func changeParts(ctx context.Context, shards []*dispatcher, command *statepb.Command) ([]*statepb.Result, error) {
+	return present(onEach(shards, func(_ int, shard *dispatcher) (*statepb.Result, error) { return shard.change(ctx, command) }))
+}
+
+// change applies a command once in the root group, unless one of the checks has failed.
 func (b *Broker) change(ctx context.Context, command *statepb.Command, checks ...error) (*statepb.Result, error) {
 	if err := cmp.Or(checks...); err != nil {
 		return nil, err
 	}
-	return changeCalls[min(int64(fsm.LevelOf(command)), int64(len(changeCalls)-1))].onMeta(ctx, b.router, known(command))
+	return rerouted(ctx, b.router, func() (*statepb.Result, error) { return b.router.meta().change(ctx, command) })
 }
 
 // known returns a copy without the fields that this version does not have. They were

@@ -1,10 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/merge"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
@@ -21,7 +25,24 @@ var (
 
 // GetSettings returns the replicated settings.
 func (b *Broker) GetSettings(ctx context.Context, empty *apipb.Empty) (*apipb.Settings, error) {
-	return getSettingsCall.onMeta(ctx, b.router, empty)
+	settings, err := getSettingsCall.onMeta(ctx, b.router, empty)
+	if err == nil && b.router.split() {
+		settings.DedupHeldMs = b.router.shortestDedup(ctx)
+	}
+	return settings, err
+}
+
+// shortestDedup is the least DedupHeldMs of the shards that answer, or nil.
+func (r *router) shortestDedup(ctx context.Context) (held *int64) {
+	copies, _ := onAnswering(ctx, r.everyShard(), func(ctx context.Context, shard *dispatcher) (*apipb.Settings, error) {
+		return getSettingsCall.call(ctx, shard, &apipb.Empty{})
+	})
+	for _, settings := range copies {
+		if settings != nil && settings.DedupHeldMs != nil && (held == nil || *settings.DedupHeldMs < *held) {
+			held = settings.DedupHeldMs
+		}
+	}
+	return held
 }
 
 // DescribeTopic returns a topic's config and size.
@@ -29,25 +50,114 @@ func (b *Broker) DescribeTopic(ctx context.Context, name *apipb.Name) (*apipb.To
 	if err := limits.CheckTopic(name.Name); err != nil {
 		return nil, err
 	}
-	return describeTopicCall.onMeta(ctx, b.router, name)
+	return onShards(ctx, b.router, use{topic: name.Name}, func(ctx context.Context, shards []*dispatcher) (*apipb.Topic, error) {
+		parts, errs := onEach(shards, func(_ int, shard *dispatcher) (*apipb.Topic, error) { return describeTopicCall.call(ctx, shard, name) })
+		return b.router.wholeTopic(shards, parts, errs)
+	})
 }
 
-// ListTopics returns a page of topics.
+// wholeTopic merges what each of a topic's shards says of it.
+func (r *router) wholeTopic(shards []*dispatcher, parts []*apipb.Topic, errs []error) (*apipb.Topic, error) {
+	if !r.split() {
+		return parts[0], errs[0]
+	}
+	var listed []*apipb.TopicPart
+	for i, part := range parts {
+		if errs[i] == nil && len(shards) > 1 {
+			listed = append(listed, merge.PartOf(shards[i].id, part))
+		}
+	}
+	parts, err := present(parts, errs)
+	if err != nil {
+		return nil, err
+	}
+	topic := merge.Topic(parts)
+	topic.Shards, topic.Parts = idsOf(shards), listed
+	return topic, nil
+}
+
+// ListTopics returns a page of topics. Those of a shard that does not answer have a Fault.
 func (b *Broker) ListTopics(ctx context.Context, page *apipb.Page) (*apipb.TopicList, error) {
-	return listTopicsCall.onMeta(ctx, b.router, page)
+	return onShards(ctx, b.router, use{}, func(ctx context.Context, shards []*dispatcher) (*apipb.TopicList, error) {
+		if !b.router.split() {
+			return listTopicsCall.call(ctx, shards[0], page)
+		}
+		pages, errs := onAnswering(ctx, shards, func(ctx context.Context, shard *dispatcher) (*apipb.TopicList, error) {
+			return listTopicsCall.call(ctx, shard, page)
+		})
+		lists := collect(pages, (*apipb.TopicList).GetTopics)
+		if missing, err := missingShards(errs); err != nil {
+			return nil, err
+		} else if missing != nil {
+			names, err := b.router.catalog().Query().Topics(page)
+			if err != nil {
+				return nil, err
+			}
+			lists = append(lists, names)
+		}
+		topics := merge.Topics(lists...)
+		topics = topics[:min(len(topics), limits.PageSize(page.Limit))]
+		for _, topic := range topics {
+			if len(topic.Shards) == 0 { // A dead-letter queue.
+				topic.Shards = idsOf(shards)
+			}
+			for i, shard := range shards {
+				if errs[i] != nil && topic.Fault == nil && slices.Contains(topic.Shards, shard.id) {
+					topic.Fault = shardFault(errs[i])
+				}
+			}
+		}
+		return &apipb.TopicList{Topics: topics}, nil
+	})
 }
 
-// DescribeGroup returns a group's config, progress and clients.
+// DescribeGroup returns a group's config, progress and clients. Its Fault names a shard that does
+// not answer, since only that shard knows whether the group reads any of its topics.
 func (b *Broker) DescribeGroup(ctx context.Context, name *apipb.Name) (*apipb.Group, error) {
 	if err := limits.CheckGroup(name.Name); err != nil {
 		return nil, err
 	}
-	return describeGroupCall.onMeta(ctx, b.router, name)
+	return onShards(ctx, b.router, use{group: name.Name}, func(ctx context.Context, shards []*dispatcher) (*apipb.Group, error) {
+		if !b.router.split() {
+			return describeGroupCall.call(ctx, shards[0], name)
+		}
+		return describeGroup(ctx, shards, name)
+	})
 }
 
-// ListGroups returns a page of groups.
+func describeGroup(ctx context.Context, shards []*dispatcher, name *apipb.Name) (*apipb.Group, error) {
+	parts, errs := onAnswering(ctx, shards, func(ctx context.Context, shard *dispatcher) (*apipb.Group, error) {
+		return describeGroupCall.call(ctx, shard, name)
+	})
+	missing, err := missingShards(errs)
+	if parts = slices.DeleteFunc(parts, func(part *apipb.Group) bool { return part == nil }); err != nil || len(parts) == 0 {
+		return nil, cmp.Or(err, errs[0])
+	}
+	group := merge.Group(parts)
+	group.Fault = cmp.Or(missing, group.Fault)
+	return group, nil
+}
+
+// ListGroups returns a page of groups, with a Fault as from DescribeGroup.
 func (b *Broker) ListGroups(ctx context.Context, page *apipb.Page) (*apipb.GroupList, error) {
-	return listGroupsCall.onMeta(ctx, b.router, page)
+	return onShards(ctx, b.router, use{}, func(ctx context.Context, shards []*dispatcher) (*apipb.GroupList, error) {
+		if !b.router.split() {
+			return listGroupsCall.call(ctx, shards[0], page)
+		}
+		pages, errs := onAnswering(ctx, shards, func(ctx context.Context, shard *dispatcher) (*apipb.GroupList, error) {
+			return listGroupsCall.call(ctx, shard, page)
+		})
+		missing, err := missingShards(errs)
+		if err != nil || !slices.Contains(errs, nil) {
+			return nil, cmp.Or(err, errs[0])
+		}
+		groups := merge.Groups(collect(pages, (*apipb.GroupList).GetGroups)...)
+		groups = groups[:min(len(groups), limits.PageSize(page.Limit))]
+		for _, group := range groups {
+			group.Fault = cmp.Or(missing, group.Fault)
+		}
+		return &apipb.GroupList{Groups: groups}, nil
+	})
 }
 
 // TopicType returns the type that a topic has, or would get by being used.
@@ -61,7 +171,7 @@ func (b *Broker) TopicConfig(ctx context.Context, name string) (*apipb.TopicConf
 	if err := limits.CheckTopic(name); err != nil {
 		return nil, err
 	}
-	return lookUp(ctx, b.router.meta(), topicConfigCall, name, b.router.catalog().Query().TopicConfig)
+	return lookUp(ctx, b.router, topicConfigCall, name, (*query.Reader).TopicConfig)
 }
 
 // GroupConfig returns the config that a group has, or would get by being used.
@@ -69,20 +179,20 @@ func (b *Broker) GroupConfig(ctx context.Context, name string) (*apipb.GroupConf
 	if err := limits.CheckGroup(name); err != nil {
 		return nil, err
 	}
-	return lookUp(ctx, b.router.meta(), groupConfigCall, name, b.router.catalog().Query().GroupConfig)
+	return lookUp(ctx, b.router, groupConfigCall, name, (*query.Reader).GroupConfig)
 }
 
 // lookUp prefers the leader's answer, since a client caches what it is told and this replica
 // may lag. But a client should be able to start during an election, so lookUp falls back on
 // this replica.
 func lookUp[Config message](
-	ctx context.Context, shard *dispatcher, remote leaderCall[*apipb.Name, Config], name string, local func(string) (Config, error),
+	ctx context.Context, r *router, remote leaderCall[*apipb.Name, Config], name string, local func(*query.Reader, string) (Config, error),
 ) (Config, error) {
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	config, err := remote.call(ctx, shard, &apipb.Name{Name: name})
+	config, err := remote.onMeta(ctx, r, &apipb.Name{Name: name})
 	if fault.Transient(err) || fault.CodeOf(err) == apipb.Code_OVERLOADED {
-		return local(name)
+		return local(r.catalog().Query(), name)
 	}
 	return config, err
 }

@@ -97,14 +97,20 @@ func (d *directory) check() <-chan singleflight.Result {
 func (d *directory) catchUp() error {
 	ctx, cancel := context.WithTimeout(d.router.ctx, 2*shortTimeout)
 	defer cancel()
-	latest, err := usersIndexCall.onMeta(ctx, d.router, &apipb.Empty{})
+	// An index counts in one group's log, and the split may come between the question and the answer.
+	var root Replica
+	latest, err := rerouted(ctx, d.router, func() (*statepb.Result, error) {
+		root = d.router.root()
+		return usersIndexCall.call(ctx, d.router.shard(root.ShardID()), &apipb.Empty{})
+	})
 	switch fault.CodeOf(err) {
 	case apipb.Code_UNSUPPORTED:
 		return nil // A leader from before users has none.
 	case apipb.Code_OUTCOME_UNKNOWN:
 		return leader.ErrNotLeader // The client's own call has not been tried.
 	}
-	for err == nil && d.router.catalog().UsersIndex() < latest.Index {
+	// Shard 0's users are final once it has the split, and it then drops them.
+	for err == nil && root.FSM().UsersIndex() < latest.Index && (root.ShardID() != 0 || root.FSM().Sharding() == nil) {
 		select {
 		case <-time.After(time.Millisecond):
 		case <-ctx.Done():

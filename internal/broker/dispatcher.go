@@ -26,6 +26,8 @@ type dispatcher struct {
 	hosted atomic.Pointer[hostedReplica]
 	// silent is set while the group is taken to be down, by calls that can do without it. See onResponsive.
 	silent atomic.Bool
+	// missed is set while the group has not answered onAnswering in time.
+	missed atomic.Bool
 
 	// mu orders the changes of route, which has two sources.
 	mu sync.Mutex

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/merge"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
@@ -25,7 +26,12 @@ func (b *Broker) CreateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 	if err := checkScheduleRequest(request); err != nil {
 		return nil, err
 	}
-	return createScheduleCall.onMeta(ctx, b.router, request)
+	return rerouted(ctx, b.router, func() (*apipb.Schedule, error) {
+		if b.router.split() {
+			return scheduleClaims{b.router}.create(ctx, request)
+		}
+		return createScheduleCall.call(ctx, b.router.shard(0), request)
+	})
 }
 
 // UpdateSchedule changes the fields that are set.
@@ -33,7 +39,15 @@ func (b *Broker) UpdateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 	if err := checkScheduleRequest(request); err != nil {
 		return nil, err
 	}
-	return updateScheduleCall.onMeta(ctx, b.router, request)
+	return onSchedule(ctx, b.router, request.Name, func(shard *dispatcher) (*apipb.Schedule, error) {
+		topic := request.Config.GetTopic()
+		if !b.router.split() || limits.CheckScheduleTopic(request.Name, topic) != nil {
+			return updateScheduleCall.call(ctx, shard, request)
+		}
+		return onShards(ctx, b.router, use{topic: topic, creates: true}, func(ctx context.Context, _ []*dispatcher) (*apipb.Schedule, error) {
+			return updateScheduleCall.call(ctx, shard, request)
+		})
+	})
 }
 
 // checkScheduleRequest keeps from the leader what is too large to be right.
@@ -57,7 +71,13 @@ func (b *Broker) DeleteSchedule(ctx context.Context, name *apipb.ScheduleName) (
 	if err := limits.CheckScheduleName(name.Name); err != nil {
 		return nil, err
 	}
-	return deleteScheduleCall.onMeta(ctx, b.router, name)
+	return onSchedule(ctx, b.router, name.Name, func(shard *dispatcher) (*apipb.Empty, error) {
+		deleted, err := deleteScheduleCall.call(ctx, shard, name)
+		if err == nil && b.router.split() {
+			scheduleClaims{b.router}.tidy(ctx, name.Name)
+		}
+		return deleted, err
+	})
 }
 
 // TriggerSchedule sends a schedule's message now.
@@ -65,7 +85,9 @@ func (b *Broker) TriggerSchedule(ctx context.Context, request *apipb.TriggerRequ
 	if err := cmp.Or(limits.CheckScheduleName(request.Name), unlessEmpty(limits.CheckMessageID, request.MessageId)); err != nil {
 		return nil, err
 	}
-	return triggerScheduleCall.onMeta(ctx, b.router, request)
+	return onSchedule(ctx, b.router, request.Name, func(shard *dispatcher) (*apipb.TriggerResponse, error) {
+		return triggerScheduleCall.call(ctx, shard, request)
+	})
 }
 
 // DescribeSchedule returns a schedule with its next ticks.
@@ -73,7 +95,9 @@ func (b *Broker) DescribeSchedule(ctx context.Context, name *apipb.ScheduleName)
 	if err := limits.CheckScheduleName(name.Name); err != nil {
 		return nil, err
 	}
-	return describeScheduleCall.onMeta(ctx, b.router, name)
+	return onSchedule(ctx, b.router, name.Name, func(shard *dispatcher) (*apipb.Schedule, error) {
+		return describeScheduleCall.call(ctx, shard, name)
+	})
 }
 
 // ListSchedules returns a page of schedules.
@@ -84,7 +108,12 @@ func (b *Broker) ListSchedules(ctx context.Context, request *apipb.SchedulesRequ
 	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckSchedulePrefix, request.Prefix), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	}
-	list, err := listSchedulesCall.onMeta(ctx, b.router, request)
+	list, err := onShards(ctx, b.router, use{topic: request.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.ScheduleList, error) {
+		pages, err := present(onEach(shards, func(_ int, shard *dispatcher) (*apipb.ScheduleList, error) {
+			return listSchedulesCall.call(ctx, shard, request)
+		}))
+		return merge.Schedules(pages, limits.PageSize(request.Limit)), err
+	})
 	if fault.CodeOf(err) == apipb.Code_UNSUPPORTED { // The leader is from before schedules, so there are none.
 		return &apipb.ScheduleList{}, nil
 	}

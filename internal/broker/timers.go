@@ -9,6 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/broker/spread"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/merge"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -61,6 +62,11 @@ func (b *Broker) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 
 // PauseTimers holds or resumes a topic's firing.
 func (b *Broker) PauseTimers(ctx context.Context, request *apipb.PauseRequest) (*apipb.Topic, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Pause{Pause: request}}, limits.CheckTopic(request.Topic))
-	return result.GetTopic(), err
+	if err := limits.CheckTopic(request.Topic); err != nil {
+		return nil, err
+	}
+	return onShards(ctx, b.router, use{topic: request.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.Topic, error) {
+		results, err := changeParts(ctx, shards, &statepb.Command{Kind: &statepb.Command_Pause{Pause: request}})
+		return merge.Topic(collect(results, (*statepb.Result).GetTopic)), err
+	})
 }

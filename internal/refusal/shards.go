@@ -76,3 +76,15 @@ func ShardsAreFixed(topic string, shards []uint32) error {
 func ClaimVoid(name string) error {
 	return fault.New(apipb.Code_STALE_ROUTE, "the name of schedule %q was released while it was being made; try again", name)
 }
+
+// ScheduleWouldMove refuses an update that would take a schedule to another shard.
+func ScheduleWouldMove(name string, from, to uint32) error {
+	return fault.New(apipb.Code_FAILED_PRECONDITION,
+		"schedule %q is on shard %d, and with this topic, message group or lite topic it would belong on shard %d; delete it and create it again", name, from, to)
+}
+
+// DeadLetterQueuesAreFixed refuses to change how many queues a dead-letter queue has on each shard.
+func DeadLetterQueuesAreFixed(topic string) error {
+	return fault.New(apipb.Code_FAILED_PRECONDITION,
+		"topic %q has a part on every shard, and other --queues would renumber its queues under its classic consumers; leave them as they are", topic)
+}

@@ -15,8 +15,9 @@ import (
 // enough for stalled clients to be cut off.
 const memoryTimeout = 5 * time.Second
 
-// Admit waits until a call may run: the leader is ready, the call has its memory, and a
-// linearizable call's barrier is committed. Unless Admit fails, call done after the call.
+// Admit waits until a call may run: the leader is ready, its shard has the call's revision of the
+// catalog, the call has its memory, and a linearizable call's barrier is committed. Unless Admit
+// fails, call done after the call.
 func (l *Leader) Admit(ctx context.Context, call *forwardpb.Call, requestBytes int) (done func(), err error) {
 	select {
 	case <-l.ready:
@@ -24,6 +25,9 @@ func (l *Leader) Admit(ctx context.Context, call *forwardpb.Call, requestBytes i
 		return nil, ErrNotLeader
 	case <-ctx.Done():
 		return nil, ErrNotLeader
+	}
+	if err = l.follower.admit(ctx); err != nil {
+		return nil, err
 	}
 	done = func() {}
 	switch call.Memory {

@@ -2,8 +2,16 @@ package leader
 
 import (
 	"context"
+	"slices"
+	"sync"
+	"time"
 
+	"github.com/ferrymq/ferry/internal/broker/deadline"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 type revisionKey struct{}
@@ -19,7 +27,99 @@ func RevisionOf(ctx context.Context) uint64 {
 	return revision
 }
 
-// Locate says which shards serve a call.
-func (l *Leader) Locate(_ context.Context, use *forwardpb.Use) (*forwardpb.Location, error) {
+// Keeper is the part of the catalog's work that calls the shards.
+type Keeper interface {
+	// Keep runs until ctx ends. It calls adopted once the shards that answer have given back what a recovery lost.
+	Keep(ctx context.Context, adopted func())
+	// Rooms describes the shards that answer.
+	Rooms(context.Context) []*statepb.ShardRoom
+}
+
+// deletionWait is how long the creation of a name waits for the shards to finish deleting it.
+const deletionWait = 3 * time.Second
+
+// registrar prepares the commands that add names to the catalog.
+type registrar struct {
+	*term
+	keeper  Keeper
+	adopted chan struct{}
+}
+
+func (r *registrar) run() {
+	if r.shard.ShardID() == shardid.Catalog {
+		r.keeper.Keep(r.active, sync.OnceFunc(func() { close(r.adopted) }))
+	}
+}
+
+// prepare gives the shards' rooms to a command of the catalog that may make a topic. It waits a
+// little for what would take the names away: a deletion that is under way, or a recovery.
+func (r *registrar) prepare(ctx context.Context, command *statepb.Command) error {
+	topics, group := namesMadeBy(command)
+	if r.shard.ShardID() != shardid.Catalog || len(topics) == 0 && group == "" {
+		return nil
+	}
+	if len(r.fsm.Sharding().GetLost()) > 0 {
+		select {
+		case <-r.adopted:
+		case <-ctx.Done():
+			return ErrNotLeader
+		case <-r.active.Done():
+			return ErrNotLeader
+		}
+	}
+	end := time.Now().Add(min(deletionWait, time.Until(deadline.Before(ctx, deadline.PollMargin))))
+	for r.fsm.Query().BeingDeleted(topics, group) && time.Now().Before(end) {
+		if !r.sleep(retryPause, ctx.Done()) || ctx.Err() != nil {
+			return ErrNotLeader
+		}
+	}
+	if slices.ContainsFunc(topics, func(name string) bool { _, missing := r.fsm.Query().TopicID(name); return missing != nil }) {
+		command.Rooms = r.keeper.Rooms(ctx)
+	}
+	return nil
+}
+
+func namesMadeBy(command *statepb.Command) (topics []string, group string) {
+	switch kind := command.Kind.(type) {
+	case *statepb.Command_CreateTopic:
+		return []string{kind.CreateTopic.Name}, ""
+	case *statepb.Command_CreateGroup:
+		return kind.CreateGroup.Topics, kind.CreateGroup.Name
+	case *statepb.Command_UpdateGroup:
+		return kind.UpdateGroup.Topics, ""
+	case *statepb.Command_UseNames:
+		if kind.UseNames.Topic != "" {
+			topics = []string{kind.UseNames.Topic}
+		}
+		return topics, kind.UseNames.Group
+	}
+	return nil, ""
+}
+
+// Locate says which shards serve a call, and first makes what the call may make.
+func (l *Leader) Locate(ctx context.Context, use *forwardpb.Use) (*forwardpb.Location, error) {
+	location, err := l.fsm.Query().Locate(use)
+	if err == nil || !use.Creates {
+		return location, err
+	}
+	command := &statepb.Command{Kind: &statepb.Command_UseNames{UseNames: &statepb.UseNames{Topic: use.Topic, Group: use.Group, Lite: use.Lite}}}
+	// A client that keeps using a name which auto-create forbids must cost no write, and no call to the shards.
+	if err = l.fsm.DryRun(command, nil); fault.CodeOf(err) == apipb.Code_TOPIC_NOT_FOUND || fault.CodeOf(err) == apipb.Code_GROUP_NOT_FOUND {
+		return nil, err
+	}
+	if err = l.registrar.prepare(ctx, command); err == nil {
+		err = l.fsm.DryRun(command, nil)
+	}
+	if err == nil {
+		_, err = l.shard.Propose(ctx, command)
+	}
+	if err != nil {
+		return nil, err
+	}
 	return l.fsm.Query().Locate(use)
+}
+
+// FindClaim returns the claim on a schedule's name.
+func (l *Leader) FindClaim(_ context.Context, name *apipb.Name) (*statepb.ScheduleClaim, error) {
+	return l.fsm.Query().Claim(name.Name)
 }

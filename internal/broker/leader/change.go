@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // Change applies an administrator's command once. It adds to the command what only the leader
@@ -21,10 +22,13 @@ func (l *Leader) Change(ctx context.Context, asked *statepb.Command) (*statepb.R
 		}
 		command.FiltersInUse, command.KeepFilters = l.sessions.filtersInUse(reset.Group, reset.Topic)
 	}
-	if err := l.addConnected(command); err != nil {
+	if err := cmp.Or(l.addConnected(command), l.registrar.prepare(ctx, command)); err != nil {
 		return nil, err
 	}
 	result, err := l.proposeUntilFinished(ctx, command)
+	if err == nil && l.shard.ShardID() == shardid.Catalog { // The shards describe a group.
+		return &statepb.Result{Topic: result.Topic, Settings: result.Settings, Claims: result.Claims, Count: result.Count, Revision: l.fsm.Sharding().Revision}, nil
+	}
 	name := cmp.Or(asked.GetCreateGroup().GetName(), asked.GetUpdateGroup().GetName(), reset.GetGroup())
 	if err != nil || name == "" || result.Group != nil || result.Progress != nil {
 		return result, err

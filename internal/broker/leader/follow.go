@@ -2,31 +2,116 @@ package leader
 
 import (
 	"context"
+	"sync"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
-var errNoCatalog = fault.New(apipb.Code_UNSUPPORTED, "this cluster has no catalog")
+// followWait is how long one try of a call waits for its shard to catch up. The caller then knows
+// why it waits, and that nothing was done.
+const followWait = time.Second
 
-// Follow refuses.
+var errBehind = fault.New(apipb.Code_UNAVAILABLE, "its leader has yet to catch up with the catalog")
+
+// follower proposes the changes of this node's replica of the catalog into a shard's log.
+type follower struct {
+	*term
+	id      uint32
+	members *groupMembers
+	// current is closed once the shard has had all that this node's catalog had at some time in this term.
+	current chan struct{}
+}
+
+func (f *follower) run() {
+	markCurrent := sync.OnceFunc(func() { close(f.current) })
+	for f.id != shardid.Catalog && f.active.Err() == nil {
+		catalog := f.catalog()
+		changed := catalog.ShardingChanged()
+		if sharding := catalog.Sharding(); sharding == nil {
+			f.await(changed)
+			continue
+		} else if sharding.Shard != shardid.Catalog || f.fsm.ClusterLevel() < 3 {
+			// This node has yet to turn to the catalog, or a new shard to record its members.
+			f.sleep(retryPause, nil)
+			continue
+		}
+		follow, broadcasts, err := f.fsm.Plan().NextFollow(f.id, catalog.Plan())
+		switch {
+		case err != nil: // A replica has failed, or is closing.
+			f.sleep(retryPause, nil)
+		case follow == nil:
+			markCurrent()
+			f.await(changed)
+		default:
+			command := &statepb.Command{Kind: &statepb.Command_FollowCatalog{FollowCatalog: follow}, Connected: f.members.heardFrom(broadcasts)}
+			if f.proposeOwn(command) != nil && follow.Revision != 0 {
+				markCurrent()
+			}
+		}
+	}
+}
+
+func (f *follower) await(signal <-chan struct{}) {
+	select {
+	case <-signal:
+	case <-f.active.Done():
+	}
+}
+
+// admit waits until the shard has the revision that a call needs. A new leader also takes what its
+// node knows first, since the shard may have missed changes that the caller has not heard of either.
+func (f *follower) admit(ctx context.Context) error {
+	if f.id == shardid.Catalog || f.id == 0 && f.fsm.Sharding() == nil {
+		return nil
+	}
+	var timeout <-chan time.Time
+	for needed := RevisionOf(ctx); ; {
+		signal := f.fsm.ShardingChanged()
+		// Until its first change a new shard would take itself for a whole cluster.
+		if sharding := f.fsm.Sharding(); sharding != nil && sharding.Revision >= needed {
+			if needed == 0 || isClosed(f.current) {
+				return nil
+			}
+			signal = f.current
+		}
+		if timeout == nil {
+			timeout = time.After(followWait)
+		}
+		select {
+		case <-signal:
+		case <-timeout:
+			return errBehind
+		case <-ctx.Done():
+			return errBehind
+		case <-f.active.Done():
+			return ErrNotLeader
+		}
+	}
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}
+
+// Follow describes a shard that Admit has brought to the call's revision.
 func (l *Leader) Follow(context.Context, *apipb.Empty) (*forwardpb.Followed, error) {
-	return nil, errNoCatalog
+	bytes, schedules, err := l.fsm.Query().Load()
+	room := &statepb.ShardRoom{Shard: l.follower.id, UsedBytes: bytes, FreeBytes: l.shard.FreeBytes()}
+	return &forwardpb.Followed{Revision: l.fsm.Sharding().GetRevision(), Room: room, Schedules: schedules}, err
 }
 
-// ListOrphans refuses.
+// ListOrphans returns some of the topics and groups that this shard has from a history which the catalog has lost.
 func (l *Leader) ListOrphans(context.Context, *apipb.Empty) (*statepb.Adopt, error) {
-	return nil, errNoCatalog
-}
-
-// FindClaim refuses.
-func (l *Leader) FindClaim(context.Context, *apipb.Name) (*statepb.ScheduleClaim, error) {
-	return nil, errNoCatalog
-}
-
-// CreateClaimedSchedule refuses.
-func (l *Leader) CreateClaimedSchedule(context.Context, *forwardpb.ClaimedSchedule) (*apipb.Schedule, error) {
-	return nil, errNoCatalog
+	orphans, err := l.fsm.Plan().Orphans(l.catalog().Plan())
+	return &statepb.Adopt{Entries: orphans}, err
 }

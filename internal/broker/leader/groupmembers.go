@@ -85,6 +85,11 @@ func (g *groupMembers) connectedTo(name string) (connected []*statepb.Connected,
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION,
 			"the leader is new, and a consumer of group %q that it has not heard from yet would miss messages; repeat this in %s", name, left.Truncate(time.Second)+time.Second)
 	}
+	return g.heardFrom(name), nil
+}
+
+// heardFrom lists the consumers of a group that have called this leader.
+func (g *groupMembers) heardFrom(name string) (connected []*statepb.Connected) {
 	for _, id := range g.sessions.liveIDs(name) {
 		g.sessions.withProfile(name, id, func(p *profile) {
 			consumer := &statepb.Connected{ClientId: id}
@@ -96,7 +101,7 @@ func (g *groupMembers) connectedTo(name string) (connected []*statepb.Connected,
 			}
 		})
 	}
-	return connected, nil
+	return connected
 }
 
 // dropUnsubscribed drops a member's cursor in each topic that it no longer names, and has not polled

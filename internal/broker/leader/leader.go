@@ -31,7 +31,11 @@ var ErrNotLeader = fault.New(apipb.Code_NOT_LEADER, "this node does not lead")
 
 // Shard is this node's replica of the Raft group that it leads. See cluster.Shard.
 type Shard interface {
+	// ShardID may be shardid.Catalog.
+	ShardID() uint32
 	FSM() *fsm.FSM
+	// FreeBytes is how much more the fullest replica may store.
+	FreeBytes() uint64
 	// Now is cluster time, in Unix milliseconds.
 	Now() int64
 	Propose(context.Context, *statepb.Command) (*statepb.Result, error)
@@ -65,10 +69,12 @@ type Config struct {
 	// Catalog returns this node's replica of the members, users, settings, topics and groups. That is the
 	// shard's own until the split, which nil stands for.
 	Catalog func() *fsm.FSM
-	Nodes   Nodes
-	Board   *stats.Board
-	Memory  *memory.Budget
-	Logger  hclog.Logger
+	// Keeper is for the catalog's leader alone.
+	Keeper Keeper
+	Nodes  Nodes
+	Board  *stats.Board
+	Memory *memory.Budget
+	Logger hclog.Logger
 	// Conflicts, if set, counts by kind the groups whose classic consumers are in conflict.
 	Conflicts *prometheus.GaugeVec
 	// LockClock, if set, replaces time.Now for the ages of queue locks. It must be monotonic.
@@ -98,6 +104,8 @@ type Leader struct {
 	sweeps      *pacer
 	checker     *transactionChecker
 	rosters     *rosterKeeper
+	follower    *follower
+	registrar   *registrar
 
 	unanswered unansweredSends
 }
@@ -134,6 +142,8 @@ func New(ctx context.Context, config Config) *Leader {
 		loops:      &loops{term: t, sessions: sessions, foreground: foreground, ready: ready},
 		sweeps:     &pacer{foreground: foreground, least: leastDeadLetters, most: limits.Batch},
 		checker:    &transactionChecker{term: t},
+		follower:   &follower{term: t, id: config.Shard.ShardID(), members: members, current: make(chan struct{})},
+		registrar:  &registrar{term: t, keeper: config.Keeper, adopted: make(chan struct{})},
 	}
 }
 
@@ -148,6 +158,8 @@ func (l *Leader) Run() {
 	running.Go(l.queueReader.lapseLeases)
 	running.Go(l.queueReader.countPlainReads)
 	running.Go(l.checker.run)
+	running.Go(l.follower.run)
+	running.Go(l.registrar.run)
 	running.Go(l.rosters.run)
 	running.Go(l.rosters.notices.run)
 	running.Wait()

@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/recurrence"
 	"github.com/ferrymq/ferry/internal/refusal"
 	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/internal/shardkey"
 )
 
 // describedTicks is how many ticks a schedule's description looks ahead.
@@ -19,8 +22,15 @@ const describedTicks = 5
 
 // CreateSchedule makes a schedule.
 func (l *Leader) CreateSchedule(ctx context.Context, request *apipb.ScheduleRequest) (*apipb.Schedule, error) {
+	return l.CreateClaimedSchedule(ctx, &forwardpb.ClaimedSchedule{Request: request})
+}
+
+// CreateClaimedSchedule makes a schedule in a split cluster.
+func (l *Leader) CreateClaimedSchedule(ctx context.Context, claimed *forwardpb.ClaimedSchedule) (*apipb.Schedule, error) {
+	request := claimed.GetRequest()
 	put, err := putFor(l.term, request, nil)
 	if err == nil {
+		put.Claim = claimed.Generation
 		_, err = l.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_PutSchedule{PutSchedule: put}})
 	}
 	if err != nil {
@@ -47,7 +57,26 @@ func (l *Leader) UpdateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 // updateFor is putFor for a schedule that exists.
 func updateFor(t *term, request *apipb.ScheduleRequest, stored *query.Schedule) (*statepb.PutSchedule, error) {
 	put, err := putFor(t, request, stored)
-	return put, cmp.Or(err, checkMove(callerOf(t, request.User), stored, request.Config))
+	return put, cmp.Or(err, checkMove(callerOf(t, request.User), stored, request.Config), checkStaysOnShard(t, stored, request.Config))
+}
+
+// checkStaysOnShard refuses a change after which a schedule's messages would belong on another shard.
+func checkStaysOnShard(t *term, stored *query.Schedule, change *apipb.ScheduleConfig) error {
+	if t.fsm.Sharding() == nil || change == nil {
+		return nil
+	}
+	location, missing := t.catalog().Query().Locate(&forwardpb.Use{Topic: cmp.Or(change.GetTopic(), stored.Topic)})
+	shards := location.GetShards()
+	if missing != nil || len(shards) == 0 { // Apply refuses a missing topic.
+		return nil
+	}
+	if key := shardkey.Key(messageOf(change, configOf(stored))); key != "" {
+		shards = shards[shardkey.Of(key).Among(len(shards)):][:1]
+	}
+	if !slices.Contains(shards, t.shardID()) {
+		return refusal.ScheduleWouldMove(stored.Name, t.shardID(), shards[0])
+	}
+	return nil
 }
 
 // checkMove keeps a caller from reading a hidden message by moving its schedule to another topic.
@@ -118,7 +147,7 @@ func callerOf(t *term, user string) access.Caller {
 	if user == "" {
 		return access.Caller{}
 	}
-	return access.AsUser(cmp.Or(t.fsm.User(user), &statepb.User{Name: user}))
+	return access.AsUser(cmp.Or(t.catalog().User(user), &statepb.User{Name: user}))
 }
 
 // readSchedule returns a schedule on whose topic the caller has a right, or nil if there is no such name.

@@ -31,6 +31,9 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if produce.After = request.After; produce.After != 0 {
 		l.sendOrder.await(ctx, produce.After)
 	}
+	if l.IsSplit() {
+		produce.Revision = RevisionOf(ctx)
+	}
 	result, err := l.shard.ProposeSend(ctx, produce, messages, onQueued)
 	if err != nil {
 		return nil, l.topHolder.explain(err)

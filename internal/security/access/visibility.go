@@ -65,7 +65,10 @@ func (c Caller) NarrowGroup(group *apipb.Group) {
 		group.BroadcastClients[i] = client.CloneVT()
 		group.BroadcastClients[i].Topics = slices.DeleteFunc(group.BroadcastClients[i].Topics, hidden)
 	}
-	group.Backlog, group.InFlight, group.Finished, group.OldestAgeMs, group.Fault = 0, 0, 0, 0, nil
+	group.Backlog, group.InFlight, group.Finished, group.OldestAgeMs = 0, 0, 0, 0
+	if group.Fault.GetCode() != apipb.Code_UNAVAILABLE { // That one is a shard's, and no topic's.
+		group.Fault = nil
+	}
 	for _, read := range group.Topics {
 		group.Backlog += read.Backlog
 		group.InFlight += read.InFlight
