@@ -78,6 +78,7 @@ var neverCached = map[protoreflect.Name]string{
 	"locked":      "a lock is idempotent",
 	"unfinished":  "the command goes on under the same request id",
 	"crowded":     "an empty poll goes on under the same request id",
+	"revision":    "the catalog's leader adds it",
 	"group":       "the leader describes it from feature level 3",
 	"progress":    "the leader describes it from feature level 3",
 }
@@ -139,7 +140,7 @@ func wantEveryCommandApplied(t *testing.T, applied map[reflect.Type]int) {
 }
 
 func TestEveryFieldOfAResultIsCachedReplayedOrListed(t *testing.T) {
-	replayed := map[protoreflect.Name]bool{"topic": true, "user": true, "settings": true}
+	replayed := map[protoreflect.Name]bool{"topic": true, "user": true, "settings": true, "claims": true}
 	fields := (&statepb.Result{}).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
 		field, result := fields.Get(i), &statepb.Result{}

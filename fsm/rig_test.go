@@ -47,6 +47,8 @@ type rig struct {
 	term     uint64
 	entries  []proposal.Entry
 	snapshot []byte
+	// forked says that the log alone no longer gives the state.
+	forked bool
 	// applied counts the commands that succeeded, by kind.
 	applied map[reflect.Type]int
 }

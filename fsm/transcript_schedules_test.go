@@ -74,7 +74,7 @@ func (s *script) schedules(a args) (lines []string, err error) {
 	switch a.Cmd {
 	case "create-schedule", "update-schedule":
 		put := &statepb.PutSchedule{
-			Schedule: named, Create: a.Cmd == "create-schedule", Topic: a.text("topic"),
+			Schedule: named, Create: a.Cmd == "create-schedule", Topic: a.text("topic"), Claim: uint64(a.number("claim", 0)),
 			Paused: ifGiven(a, "paused", func() bool { return a.text("paused") != "false" }),
 		}
 		if a.HasArg("every") {

@@ -36,6 +36,7 @@ func TestTranscripts(t *testing.T) {
 			if d.HasArg("now") {
 				s.now = epoch + line.millis("now")
 			}
+			s.turnTo(line)
 			lines, err := s.run(line)
 			if err != nil {
 				return fmt.Sprintf("%s: %v", fault.CodeOf(err), err)
@@ -46,7 +47,7 @@ func TestTranscripts(t *testing.T) {
 			return strings.Join(lines, "\n")
 		})
 		// Whatever the transcript did to this replica, plain replay agrees.
-		s.agreesWith(newRig(t, 1<<20))
+		s.everyGroupAgrees()
 		maps.Copy(applied, s.applied)
 		ran++
 	})
@@ -65,6 +66,7 @@ type script struct {
 	handles map[string]*statepb.TimerName
 	// planned is a command to fire schedules, which may be proposed late or twice.
 	planned *statepb.Command
+	groups  groupRigs
 }
 
 type args struct {
@@ -109,6 +111,10 @@ func ifGiven[T any](a args, key string, value func() T) *T {
 
 func (s *script) propose(a args, command *statepb.Command) (*statepb.Result, error) {
 	command.RequestId, command.Term = []byte(a.text("request")), uint64(a.number("term", 0))
+	command.Rooms = roomsOf(a)
+	if send := command.GetProduce(); send != nil {
+		send.Revision = uint64(a.number("revision", 0))
+	}
 	return s.try(command)
 }
 
@@ -144,6 +150,8 @@ func (s *script) run(a args) (lines []string, err error) {
 		return s.pulls(a)
 	case "create-schedule", "update-schedule", "delete-schedule", "trigger", "plan-ticks", "fire-planned", "schedules":
 		return s.schedules(a)
+	case "split", "fill", "add-shard", "follow", "confirm", "use", "locate", "tie", "names", "back-up", "restore", "adopt", "claim", "void", "drop":
+		return s.shards(a)
 	case "lite-topics":
 		return s.liteTopics(a)
 	case "import":
@@ -204,6 +212,7 @@ func adminCommand(a args) *statepb.Command {
 		Queues:      ifGiven(a, "queues", func() uint32 { return a.number("queues", 0) }),
 		KeepUnacked: ifGiven(a, "keep-unacked", func() bool { return a.text("keep-unacked") != "false" }),
 	}}
+	topic.Shards, topic.Shard = a.number("shards", 0), ifGiven(a, "shard", func() uint32 { return a.number("shard", 0) })
 	group := &apipb.GroupRequest{Name: name.Name, Topics: a.list("topics"), Config: &apipb.GroupConfig{
 		MaxAttempts: ifGiven(a, "max-attempts", func() uint32 { return a.number("max-attempts", 0) }),
 		MaxHoldMs:   ifGiven(a, "max-hold", func() int64 { return a.millis("max-hold") }),

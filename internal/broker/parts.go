@@ -83,7 +83,3 @@ func collect[From, To any](items []From, get func(From) To) []To {
 	}
 	return got
 }
-
-func idsOf(shards []*dispatcher) []uint32 {
-	return collect(shards, func(shard *dispatcher) uint32 { return shard.id })
-}
