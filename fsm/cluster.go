@@ -15,9 +15,10 @@ import (
 
 // clusterHandler changes the settings, the members and the feature level.
 type clusterHandler struct {
-	state   *state.State
-	catalog *catalogHandler
-	users   *userHandler
+	state     *state.State
+	catalog   *catalogHandler
+	users     *userHandler
+	placement *placementHandler
 }
 
 func (h *clusterHandler) setSettings(change *apipb.Settings, result *statepb.Result) error {
@@ -46,6 +47,7 @@ func (h *clusterHandler) removeMember(command *statepb.RemoveMember) error {
 	if command.Successor != nil {
 		return h.putMember(command.Successor, command.Id)
 	}
+	h.placement.endDraining(command.Id)
 	h.setMembers(h.membersWithout(command.Id))
 	return nil
 }

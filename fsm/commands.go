@@ -209,6 +209,12 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_RemoveMember](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
 		return h.cluster.removeMember(c.GetRemoveMember())
 	}},
+	reflect.TypeFor[*statepb.Command_Place](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.placement.place(c.GetPlace(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_ReportShard](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.placement.report(c.GetReportShard())
+	}},
 	reflect.TypeFor[*statepb.Command_ChangeUser](): {userLevel, ordinary, replayUser, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		if h.state.IsShard() {
 			return refusal.WrongGroup()

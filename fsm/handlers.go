@@ -30,6 +30,7 @@ type handlers struct {
 	expiry       *expiryHandler
 	users        *userHandler
 	cluster      *clusterHandler
+	placement    *placementHandler
 }
 
 func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, events *eventLogs) *handlers {
@@ -52,6 +53,7 @@ func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, event
 	h.roster = &rosterHandler{state: s, catalog: h.catalog, pulls: h.pulls}
 	h.expiry = &expiryHandler{state: s, metrics: set, events: events, messages: messages, broadcast: h.broadcast, lite: h.lite}
 	h.users = &userHandler{state: s}
-	h.cluster = &clusterHandler{state: s, catalog: h.catalog, users: h.users}
+	h.placement = &placementHandler{state: s}
+	h.cluster = &clusterHandler{state: s, catalog: h.catalog, users: h.users, placement: h.placement}
 	return h
 }

@@ -29,6 +29,18 @@ func (r *Reader) Topics(page *apipb.Page) ([]*apipb.Topic, error) {
 	})
 }
 
+// Stored adds up the messages of all topics, pending timers among them, and their bytes.
+func (r *Reader) Stored() (messages, bytes uint64) {
+	_, _ = state.Read(r.state, func(v *state.View) (none struct{}, _ error) { // A state that has closed holds nothing.
+		for _, topic := range v.Catalog.TopicsByID {
+			described := v.DescribeTopic(topic)
+			messages, bytes = messages+v.Queues.Index(topic.Id).Count()+described.TimersPending, bytes+described.Bytes+described.TimerBytes
+		}
+		return none, nil
+	})
+	return messages, bytes
+}
+
 func describeTopic(v *state.View, topic *statepb.Topic) *apipb.Topic {
 	described := v.DescribeTopic(topic)
 	described.Gaps = described.NextOffset - described.FirstOffset - v.Queues.Index(topic.Id).Count()
