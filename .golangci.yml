@@ -57,7 +57,7 @@ linters:
     #   internal/cli, ferrytest
     #   internal/server                          (and internal/nodetest, for tests)
     #   transport/*                              (not each other)
-    #   internal/broker, then its leader
+    #   internal/broker, then its leader         internal/replicas
     #   cluster
     #   cluster/repair, cluster/backup
     #   cluster/replica                          fsm
@@ -132,7 +132,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,ferrytest,internal/cli,internal/nodetest,internal/server,transport,internal/broker,cluster}/**"
+            - "!${base-path}/{cmd,ferrytest,internal/cli,internal/nodetest,internal/server,internal/replicas,transport,internal/broker,cluster}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/cluster
               desc: it is in a higher row

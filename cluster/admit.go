@@ -9,6 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // Admit records an empty node that has found this cluster by its join list. The caller then
@@ -27,12 +28,15 @@ func (s *service) Admit(ctx context.Context, request *peerpb.AdmitRequest) (*pee
 		return h.peers.Transport.Peer(now.LeaderID, now.LeaderAddress).Admit(ctx, request)
 	}
 	err := m.change(ctx, func(ctx context.Context, leader *replica.Leader) error {
+		if s.shard.isSplitZero() {
+			return errSplitMeanwhile
+		}
 		return m.admit(ctx, leader, request)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &peerpb.AdmitResponse{Epoch: h.epoch(), Members: s.shard.fsm.Members()}, nil
+	return &peerpb.AdmitResponse{Epoch: h.epoch(), Members: s.shard.fsm.Members(), Split: h.shardID == shardid.Catalog}, nil
 }
 
 func (m *membership) admit(ctx context.Context, leader *replica.Leader, request *peerpb.AdmitRequest) error {

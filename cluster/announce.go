@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -78,7 +79,18 @@ func (a announcer) tell(other rpc.Peer) (addresses []string) {
 }
 
 func (s *Shard) announceTargets() []string {
-	return s.host.directory.Targets(s.replica.Servers().Without(s.host.self.Id), s.Leadership().LeaderAddress)
+	h := s.host
+	targets := h.directory.Targets(s.replica.Servers().Without(h.self.Id), s.Leadership().LeaderAddress)
+	if h.peerAddressOf == nil {
+		return targets
+	}
+	// All of a shard's nodes may have moved at once, and found only the rest of the cluster.
+	for _, peer := range h.dir.Peers() {
+		if address := h.peerAddressOf(peer.Name); address != "" && !slices.Contains(targets, address) {
+			targets = append(targets, address)
+		}
+	}
+	return targets
 }
 
 // Announce has a leader record the caller. Any other node answers with whom else to tell.

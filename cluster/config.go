@@ -46,7 +46,12 @@ type Config struct {
 	// Reopen, if set, is called in Fatal's place when repair.Needed is true of the cause.
 	// The caller should close the node, and pass the cause to Repair. Reopen must not wait
 	// for Close. Without Reopen, a node runs on with damage that it can live with.
-	Reopen  func(cause error)
+	Reopen func(cause error)
+	// ShardZero gives the catalog the node's open replica of shard 0, or nil. The catalog is filled from that.
+	ShardZero func() *Node
+	// PeerAddressOf, if set, says where the catalog has a node, or "". A shard finds nodes that have moved by it.
+	PeerAddressOf func(name string) string
+
 	Forming Forming
 	Tuning  Tuning
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,9 @@ type Forming struct {
 	// AdminSecret, if set, is for the first administrator of a cluster that has never had a user.
 	AdminSecret string
 	Network     FormingNetwork
+	// EnterCatalog is told when a cluster that has been split admits the node. This replica then stays
+	// empty, and goes on asking until it is closed.
+	EnterCatalog func(datadir.Entry)
 }
 
 // FormingNetwork is what a node with no cluster needs besides rpc.Transport.
@@ -217,10 +221,13 @@ func (f *former) askToEnter(step forming.Step) (refusal error) {
 		})
 		cancel()
 		if err == nil {
+			entry := datadir.Entry{ClusterID: step.ClusterID, Epoch: answer.Epoch, Peers: discovery.PeersOf(answer.Members, f.self.Id), Joining: true}
+			if answer.Split {
+				f.config.EnterCatalog(entry)
+				return errors.New("this node is making its replica of the catalog")
+			}
 			f.reason.Store(new("its vote"))
-			return f.shard.replica.Enter(f.life.Context(), step.ClusterID, func() error {
-				return f.dir.Enter(datadir.Entry{ClusterID: step.ClusterID, Epoch: answer.Epoch, Peers: discovery.PeersOf(answer.Members, f.self.Id), Joining: true})
-			})
+			return f.shard.replica.Enter(f.life.Context(), step.ClusterID, func() error { return f.dir.Enter(entry) })
 		}
 		if refusal = cmp.Or(refusal, err); !fault.Transient(err) {
 			return err

@@ -14,7 +14,7 @@ import (
 
 // prepareToLead runs before a leader serves. In a new cluster it first records the founders, so
 // that one that is wiped can be found by name, and it ends by making the first administrator.
-func (s *Shard) prepareToLead(leader *replica.Leader, adminSecret string) {
+func (s *Shard) prepareToLead(leader *replica.Leader, config Config) {
 	insist := func(what string, step func() error) {
 		lifecycle.Poll(leader.Context(), s.host.timeouts.Election/10, func() bool {
 			err := step()
@@ -25,15 +25,16 @@ func (s *Shard) prepareToLead(leader *replica.Leader, adminSecret string) {
 		})
 	}
 	insist("record the founders", func() error { return s.recordFounders(leader) })
+	if config.ShardZero != nil {
+		s.fillCatalog(leader, config.ShardZero)
+	}
 	s.recordSelf(leader)
-	insist("make the first administrator", func() error { return s.makeAdministrator(leader, adminSecret) })
+	insist("make the first administrator", func() error { return s.makeAdministrator(leader, config.Forming.AdminSecret) })
 }
 
 // recordFounders does nothing the second time, since a member leaves the configuration before
 // its record goes.
 func (s *Shard) recordFounders(leader *replica.Leader) error {
-	// The cluster's feature level rises to the least that is recorded, and never falls.
-	oldestFirst := func(a, b *apipb.Member) int { return cmp.Compare(a.FeatureLevel, b.FeatureLevel) }
 	for _, founder := range slices.SortedFunc(slices.Values(s.host.dir.Founders()), oldestFirst) {
 		if s.replica.Servers().Has(founder.Id) && s.host.directory.Record(founder.Id) == nil {
 			if err := s.putRecord(leader.Context(), leader, founder); err != nil {
@@ -43,6 +44,10 @@ func (s *Shard) recordFounders(leader *replica.Leader) error {
 	}
 	return nil
 }
+
+// oldestFirst is the order in which to record members. A group's feature level rises to the least that is
+// recorded, and never falls.
+func oldestFirst(a, b *apipb.Member) int { return cmp.Compare(a.FeatureLevel, b.FeatureLevel) }
 
 // makeAdministrator leaves alone a cluster whose users have all been removed.
 func (s *Shard) makeAdministrator(leader *replica.Leader, secret string) error {

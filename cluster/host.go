@@ -20,15 +20,17 @@ import (
 	"github.com/ferrymq/ferry/internal/shardid"
 )
 
-// host is what a node has apart from its shards. The node's parts share it.
+// host is what a Node has apart from its Shard. The node's parts share it.
 type host struct {
-	dir      *datadir.Dir
-	shardID  uint32
-	self     *apipb.Member
-	console  string
-	life     *lifecycle.State
-	timeouts timeouts.Set
-	metrics  *metrics.Set
+	dir     *datadir.Dir
+	shardID uint32
+	self    *apipb.Member
+	console string
+	// peerAddressOf may be nil.
+	peerAddressOf func(name string) string
+	life          *lifecycle.State
+	timeouts      timeouts.Set
+	metrics       *metrics.Set
 	// throttled is for what may go wrong several times a second.
 	logger, throttled hclog.Logger
 
@@ -45,7 +47,7 @@ type host struct {
 func openHost(config Config, records func() []*apipb.Member, local rpc.Peer) (h *host, err error) {
 	h = &host{
 		dir: config.Dir, shardID: config.ShardID, self: config.record(), console: config.Console, life: config.lifecycle(), timeouts: config.timeouts(), metrics: config.Metrics,
-		logger: config.Logger, throttled: throttle.Logger(config.Logger), suspects: repair.NewSuspects(),
+		logger: config.Logger, throttled: throttle.Logger(config.Logger), suspects: repair.NewSuspects(), peerAddressOf: config.PeerAddressOf,
 	}
 	h.clock = clock.New(h.self.Id, config.Tuning.Clock)
 	h.directory = discovery.New(discovery.Config{Dir: h.dir, Records: records, Timeouts: h.timeouts, Throttled: h.throttled})

@@ -13,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // join needs a record of a joiner that asks for itself, or it could undo a removal.
@@ -38,6 +39,9 @@ func (m *membership) join(ctx context.Context, joiner *apipb.Member, asksItself 
 		return err
 	}
 	err = m.change(ctx, func(ctx context.Context, leader *replica.Leader) error {
+		if !m.hasVoteToGive() {
+			return nil
+		}
 		listed, err := leader.Promote(ctx, joiner.Id)
 		if !listed {
 			return errRemovedMeanwhile(joiner)
@@ -95,14 +99,24 @@ func (m *membership) checkJoiner(joiner *apipb.Member, replaces string) error {
 		others++
 		level = min(level, other.FeatureLevel)
 	}
-	if others >= member.MaxNodes {
-		return fault.New(apipb.Code_LIMIT_REACHED, "the cluster has %d nodes, which is the limit; remove one first", others)
+	if err := m.checkRoom(others); err != nil {
+		return err
 	}
 	if others > 0 && joiner.FeatureLevel < level {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "node %q supports feature level %d, and the cluster may use %d; upgrade it first",
 			joiner.Name, joiner.FeatureLevel, level)
 	}
 	return nil
+}
+
+func (m *membership) checkRoom(nodes int) error {
+	switch {
+	case nodes < member.MaxNodes || m.shardID == shardid.Catalog && nodes < member.MaxSplitNodes:
+		return nil
+	case m.shardID != shardid.Catalog && m.dir.HadCatalog():
+		return fault.New(apipb.Code_LIMIT_REACHED, "%s has %d replicas, which is the limit", shardid.Name(m.shardID), nodes)
+	}
+	return fault.New(apipb.Code_LIMIT_REACHED, "the cluster has %d nodes, which is the limit; remove one first", nodes)
 }
 
 // awaitCatchUp watches the joiner's applied index, since having the entries in its log says

@@ -22,10 +22,15 @@ func (m *membership) change(ctx context.Context, do func(context.Context, *repli
 	if _, err := m.shard.replica.Leader(); err != nil {
 		return err
 	}
+	wasSplit := m.shard.isSplitZero()
 	if err := m.life.Acquire(ctx, m.lock); err != nil {
 		return err
 	}
 	defer m.lock.Unlock()
+	// A change that was meant for the cluster is now the catalog's.
+	if !wasSplit && m.shard.isSplitZero() {
+		return errSplitMeanwhile
+	}
 	leader, err := m.shard.replica.Leader()
 	if err != nil {
 		return err
@@ -63,6 +68,9 @@ func (m *membership) transfer(ctx context.Context, name string) (newLeader strin
 func (m *membership) transferToNamed(ctx context.Context, leader *replica.Leader, name string) (Leadership, error) {
 	record, err := m.directory.Named(name)
 	if err != nil {
+		return Leadership{}, err
+	}
+	if err := m.enfranchise(ctx, leader, record); err != nil {
 		return Leadership{}, err
 	}
 	target, votes := m.shard.replica.CommittedServers().Voters().Find(record.Id)

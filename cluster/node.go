@@ -15,11 +15,12 @@ import (
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
-// Node is one member of a cluster, or a node that waits to become one.
+// Node is one member of a Raft group, or a replica that waits to become one. Until a cluster is split
+// it is one group, and each process one Node.
 type Node struct {
-	// Shard is the only one today.
 	*Shard
 
 	host       *host
@@ -115,6 +116,9 @@ func open(config Config, outcome repair.Outcome) (*Node, error) {
 	h.life.Go(func() { h.disk.Run(shard.fsm, shard.replica.UnappliedBytes, n.membership.transferIfShortOfSpace) })
 	h.life.Go(n.health.watchClock)
 	h.life.Go(n.health.countSetAside)
+	if h.shardID == shardid.Catalog {
+		h.life.Go(n.membership.keepVoters)
+	}
 	return n, nil
 }
 
@@ -160,8 +164,8 @@ func (n *Node) Init(ctx context.Context) error {
 }
 
 // Join adds a waiting node, as its Identity describes it, and returns once that node
-// votes. Until it has caught up it is a learner, which no commit waits for. Only
-// the leader can do this. Repeating the call resumes it.
+// votes. Until it has caught up it is a learner, which no commit waits for, and in a catalog
+// that has all its voters it stays one. Only the leader can do this. Repeating the call resumes it.
 func (n *Node) Join(ctx context.Context, joiner *apipb.Member) error {
 	return n.membership.join(ctx, joiner, false)
 }

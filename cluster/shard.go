@@ -44,7 +44,7 @@ func (s *Shard) open(h *host, config Config, outcome repair.Outcome) (err error)
 		},
 		Barrier: encodedBarrier, WatermarkPercent: s.watermarkPercent,
 		Hooks: replica.Hooks{
-			OnLead: func(leader *replica.Leader) { s.prepareToLead(leader, config.Forming.AdminSecret) },
+			OnLead: func(leader *replica.Leader) { s.prepareToLead(leader, config) },
 			// A node that moved and then won an election has had no need to announce itself.
 			OnAppend:         func(leader *peerpb.Sender) { h.directory.SavePeer(leader.Id, leader.PeerAddress) },
 			BeforeCheckpoint: s.savePeers,

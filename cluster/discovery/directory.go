@@ -26,7 +26,7 @@ import (
 )
 
 // maxTargets bounds a round of announcements. A member has at most a few addresses in circulation.
-const maxTargets = 4 * member.MaxNodes
+const maxTargets = 4 * member.MaxSplitNodes
 
 // Config is what a Directory needs.
 type Config struct {

@@ -98,7 +98,7 @@ func (d *Directory) save(peers []datadir.Peer) {
 func withPeer(peers []datadir.Peer, id, address string) []datadir.Peer {
 	at := indexOfPeer(peers, id)
 	if at < 0 {
-		return append([]datadir.Peer{{ID: id, Name: id, Address: address}}, peers[:min(len(peers), member.MaxNodes)]...)
+		return append([]datadir.Peer{{ID: id, Name: id, Address: address}}, peers[:min(len(peers), member.MaxSplitNodes)]...)
 	}
 	peers = slices.Clone(peers)
 	peers[at].Address = address

@@ -14,8 +14,14 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// MaxNodes is the most members in a cluster.
-const MaxNodes = 15
+const (
+	// MaxNodes is the most members of a shard, and so of a cluster that has not been split.
+	MaxNodes = 15
+	// MaxSplitNodes is the most members of a cluster that has.
+	MaxSplitNodes = 64
+	// CatalogVoters is the most voters in the catalog. Its other members are learners.
+	CatalogVoters = 5
+)
 
 // FirstEpoch is the history epoch of a cluster that has never been recovered.
 const FirstEpoch = 1

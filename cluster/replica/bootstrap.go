@@ -46,6 +46,15 @@ func (r *Replica) Enter(ctx context.Context, clusterID string, commit func() err
 	return c.life.Failed()
 }
 
+// SeedFounder is Bootstrap's work on the new files of a replica that is not open.
+func SeedFounder(files raftstore.Layout, selfID string, voters []*apipb.Member) error {
+	config := raft.DefaultConfig()
+	config.ProtocolVersion, config.LocalID = protocolVersion, raft.ServerID(selfID)
+	return raftstore.With(files, func(store *raftstore.Store) error {
+		return raft.BootstrapCluster(config, store.Log, store.Votes, raft.NewDiscardSnapshotStore(), nil, configurationOf(voters...))
+	})
+}
+
 // Seed makes Raft's files anew, for a sole voter whose history starts at a snapshot. It can be
 // repeated after a crash.
 func Seed(files raftstore.Layout, snapshot raftstore.Snapshot, self *apipb.Member) error {

@@ -36,6 +36,15 @@ func (l *Leader) Promote(ctx context.Context, id string) (listed bool, err error
 	})
 }
 
+// Demote makes a voter a learner. It does nothing to any other server.
+func (l *Leader) Demote(ctx context.Context, id string) error {
+	server, index, listed := l.findCommitted(id)
+	if !listed || server.Suffrage != raft.Voter {
+		return nil
+	}
+	return l.reconfigure(ctx, func(r *raft.Raft) raft.Future { return r.DemoteVoter(server.ID, index, l.timeouts.Stall()) })
+}
+
 // Remove takes a server out of the configuration, if it is there.
 func (l *Leader) Remove(ctx context.Context, id string) error {
 	server, index, listed := l.findCommitted(id)

@@ -302,7 +302,11 @@ func (n *Node) Stop() {
 // Crash simulates a kill: peers are not told, and the state machine takes no final checkpoint.
 func (n *Node) Crash() {
 	n.Isolate()
-	_ = n.Running.Cluster().FSM().Close() // What goes wrong from here on is the point.
+	for _, replica := range n.Running.Replicas().List() {
+		if replica.Node != nil {
+			_ = replica.Node.FSM().Close() // What goes wrong from here on is the point.
+		}
+	}
 	_ = n.Running.Close()
 	n.Running = nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/broker"
 	"github.com/ferrymq/ferry/internal/clienttable"
+	"github.com/ferrymq/ferry/internal/replicas"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/transport/admin"
 	"github.com/ferrymq/ferry/transport/clientport"
@@ -30,10 +31,12 @@ const (
 	refusalTime = time.Second
 )
 
-// instance is the layers that serve clients from one opening of the replica. A repair
-// stops it, and starts another.
+// instance is the layers that serve clients from the node's replicas. A repair of the root
+// stops it, and starts another. It implements replicas.Service.
 type instance struct {
-	cluster  *cluster.Node
+	node     *Node
+	root     *root
+	listener net.Listener
 	broker   *broker.Broker
 	guard    *access.Guard
 	seen     *clienttable.Table
@@ -46,8 +49,15 @@ type instance struct {
 	drain func() <-chan struct{}
 }
 
-// startInstance serves clients from a replica.
-func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
+// newInstance takes the client port. The set of replicas makes one call at a time.
+func (n *Node) newInstance(replica *cluster.Node) (_ replicas.Service, err error) {
+	listener := n.firstListener
+	if n.firstListener = nil; listener == nil {
+		if listener, err = listen("--listen", n.Address()); err != nil {
+			return nil, err
+		}
+	}
+	root := newRoot(replica)
 	streams, conns := rocketmq.NewStreams(), &serve.Registry{}
 	presence, seen := members.NewPresence(time.Now), clienttable.New(time.Now)
 	calls := broker.New(broker.Config{
@@ -55,10 +65,9 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"), Consumers: presence, Conflicts: n.metrics.ClassicConflicts,
 		Clients: mqadmin.Clients{Conns: conns}, Seen: seen, LockClock: n.config.LockClock,
 	})
-	calls.Attach(replica)
-	guard := n.newGuard(replica, calls.Directory())
+	guard := n.newGuard(root, calls.Directory())
 	classic := remoting.New(remoting.Config{Presence: presence, Address: n.config.ClassicAddress, Env: serve.Env{
-		Broker: calls, Host: replica, Level: replica.FSM().ClusterLevel, Guard: guard, Conns: conns, Clients: seen,
+		Broker: calls, Host: root, HostChanged: root.changed, Level: root.level, Guard: guard, Conns: conns, Clients: seen,
 		Memory: n.memory, Metrics: n.metrics, Logger: n.logger.Named("remoting"),
 	}})
 	server := clientport.NewServer(clientport.Config{
@@ -72,13 +81,25 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	})
 	admin.RegisterBackups(server, admin.BackupConfig{Open: calls.Backup})
 	running, cancel := context.WithCancel(context.Background())
-	n.serving.Go(registerHealth(running, server, replica.Ready).follow)
+	n.serving.Go(registerHealth(running, server, root.ready).follow)
 
-	started := &instance{cluster: replica, broker: calls, guard: guard, seen: seen, server: server, protocol: protocol, classic: classic, cancel: cancel}
-	started.drain = sync.OnceValue(started.beginDrain)
-	n.latest.Store(started)
-	n.serve("client", func() error { return server.Serve(n.clients.Apply(listener)) })
-	n.current.Store(started)
+	made := &instance{node: n, root: root, listener: listener, broker: calls, guard: guard, seen: seen, server: server, protocol: protocol, classic: classic, cancel: cancel}
+	made.drain = sync.OnceValue(made.beginDrain)
+	return made, nil
+}
+
+func (i *instance) Attach(replica *cluster.Node) (detach func()) { return i.broker.Attach(replica) }
+
+func (i *instance) Start() {
+	n := i.node
+	n.latest.Store(i)
+	n.serve("client", func() error { return i.server.Serve(n.clients.Apply(i.listener)) })
+	n.current.Store(i)
+}
+
+func (i *instance) SetRoot(catalog *cluster.Node) {
+	i.broker.SetRoot(catalog)
+	i.root.set(catalog)
 }
 
 // serveForwarded answers a call from another node's broker.
@@ -107,11 +128,13 @@ func (i *instance) beginDrain() <-chan struct{} {
 	return drained
 }
 
-// stop drains calls in flight for a grace period while the broker still runs, and then
-// fails the calls that are still waiting. It does nothing on a nil instance.
-func (i *instance) stop(grace time.Duration) error {
-	if i == nil {
-		return nil
+// Stop drains calls in flight for a grace period while the broker still runs, and then
+// fails the calls that are still waiting.
+func (i *instance) Stop(cause error) {
+	grace := drainTime
+	if cause != nil {
+		i.node.current.Store(nil)
+		grace = 0 // The root has stopped already.
 	}
 	drained := i.drain()
 	for _, abort := range []func(){i.broker.Close, i.server.Stop} {
@@ -124,5 +147,4 @@ func (i *instance) stop(grace time.Duration) error {
 	}
 	i.classic.Close()
 	<-drained
-	return i.cluster.Close()
 }

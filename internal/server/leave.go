@@ -2,9 +2,10 @@ package server
 
 import (
 	"context"
+	"sync"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/cluster"
 )
 
 // DefaultClassicLinger outlasts the 30 s between a classic client's route queries.
@@ -23,14 +24,25 @@ func (n *Node) LeaveRoutes(ctx context.Context) {
 	n.logger.Info("serving on until classic clients have moved to other nodes; signal again to stop now", "at_most", n.config.ClassicLinger.String())
 	ctx, cancel := context.WithTimeout(ctx, n.config.ClassicLinger)
 	defer cancel()
-	current.cluster.AnnounceStop()
 	// New routes then point at the next leader, and a supervisor that loses patience kills only a follower.
-	if current.cluster.Leadership().Local {
-		ctx, cancel := context.WithTimeout(ctx, handOverTime)
-		defer cancel()
-		if _, err := current.broker.TransferLeader(ctx, &apipb.Name{}); err != nil {
-			n.logger.Warn("could not hand leadership on before the stop", "error", err)
+	var handing sync.WaitGroup
+	for _, replica := range n.replicas.List() {
+		if replica.Node != nil {
+			replica.Node.AnnounceStop()
+			handing.Go(func() { n.handOver(ctx, replica.Node) })
 		}
 	}
+	handing.Wait()
 	current.classic.Linger(ctx)
+}
+
+func (n *Node) handOver(ctx context.Context, replica *cluster.Node) {
+	if !replica.Leadership().Local {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, handOverTime)
+	defer cancel()
+	if _, err := replica.Transfer(ctx, ""); err != nil {
+		n.logger.Warn("could not hand leadership on before the stop", "error", err)
+	}
 }

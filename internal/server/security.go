@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -36,12 +35,12 @@ func newSecurityMetrics(with promauto.Factory, config Config, keyring *certs.Key
 }
 
 // newGuard returns nil unless the node is secured.
-func (n *Node) newGuard(replica *cluster.Node, users access.Directory) *access.Guard {
+func (n *Node) newGuard(root *root, users access.Directory) *access.Guard {
 	if !n.secured() {
 		return nil
 	}
 	return access.NewGuard(access.Config{
-		Directory: users, Now: replica.Now, Level: replica.FSM().ClusterLevel, Logger: n.logger.Named("access"),
+		Directory: users, Now: root.now, Level: root.level, Logger: n.logger.Named("access"),
 		Refused: func(reason string) { n.refusals.WithLabelValues(reason).Inc() },
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +27,7 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/replicas"
 	"github.com/ferrymq/ferry/internal/security/certs"
 	"github.com/ferrymq/ferry/transport/peer"
 )
@@ -79,15 +81,13 @@ type Node struct {
 	memory  *memory.Budget
 	// refusals counts the calls that a guard refused.
 	refusals *prometheus.CounterVec
-	// replica is the config with which each instance's replica is opened.
-	replica cluster.Config
+	replicas *replicas.Set
 
-	// current is nil during a repair, and repairCause then says why. latest keeps the
-	// stopped instance meanwhile, so that its guard can still authorize /metrics.
+	// current is nil during a repair of the root. latest keeps the stopped instance meanwhile, so
+	// that its guard can still authorize /metrics.
 	current, latest atomic.Pointer[instance]
-	repairCause     atomic.Pointer[error]
-	// repairNeeded gets the cause for which the replica has stopped.
-	repairNeeded chan error
+	// firstListener is the client port as it was opened at the start, until an instance takes it.
+	firstListener net.Listener
 
 	// stops are run in reverse order.
 	stops   []func() error
@@ -99,7 +99,7 @@ type Node struct {
 // waits to be initialised or joined, or rejoins the cluster that it has. If its files are damaged it is
 // first repaired from its peers, which may go on after Start has returned.
 func Start(config Config) (*Node, error) {
-	n := &Node{config: config, logger: config.Logger, metrics: metrics.New(), repairNeeded: make(chan error, 1)}
+	n := &Node{config: config, logger: config.Logger, metrics: metrics.New()}
 	if n.logger == nil {
 		n.logger = hclog.NewNullLogger()
 	}
@@ -143,10 +143,9 @@ func (n *Node) start(config Config) (err error) {
 	}
 	n.peers = peer.New(peers)
 	n.atStop(n.peers.Close)
-	n.replica = cluster.Config{
-		Dir: dir, Transport: n.peers, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
+	replica := cluster.Config{
+		Dir: dir, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
 		Budgets: cluster.NewBudgets(config.Tuning.MemoryBytes),
-		Reopen:  func(cause error) { n.repairNeeded <- cause },
 		Forming: cluster.Forming{Join: config.Join, AdminSecret: config.AdminSecret, Network: n.peers},
 		Console: n.ports.consoleURL(config),
 		Self: &apipb.Member{
@@ -154,7 +153,7 @@ func (n *Node) start(config Config) (err error) {
 		},
 	}
 	n.metrics.Registry.MustRegister(stateCollector{version: config.Version, replica: n.Cluster})
-	if err := n.open(); err != nil {
+	if err := n.openReplicas(replica); err != nil {
 		return fmt.Errorf("open %s: %w", dir.Path(), err)
 	}
 
@@ -163,6 +162,30 @@ func (n *Node) start(config Config) (err error) {
 		n.serveHTTP()
 	}
 	return nil
+}
+
+// openReplicas starts the first instance, or the repair that must come before it.
+func (n *Node) openReplicas(replica cluster.Config) (err error) {
+	n.replicas, err = replicas.Open(replicas.Config{
+		Replica: replica, Transport: func(shard uint32) replicas.Transport { return n.peers.Group(shard) }, SetRoot: n.peers.SetRoot, Serve: n.newInstance,
+	})
+	if err != nil {
+		return err
+	}
+	if n.replicas.Root() != nil {
+		n.firstListener = n.ports.client
+	} else {
+		err = n.ports.client.Close() // So that clients fail over to another node at once.
+	}
+	n.atStop(n.replicas.Close)
+	return errors.Join(err, n.replicas.Start())
+}
+
+func (n *Node) fatal(cause error) {
+	if n.config.Fatal == nil {
+		os.Exit(1)
+	}
+	n.config.Fatal(cause)
 }
 
 func (n *Node) atStop(stop func() error) { n.stops = append(n.stops, stop) }
@@ -222,20 +245,25 @@ func (n *Node) AwaitAdmin(ctx context.Context) (apipb.AdminServer, error) {
 	}
 }
 
-// Cluster is the node's replica. It is nil during a repair, and a new value afterwards.
+// Replicas has the node's replica of each Raft group.
+func (n *Node) Replicas() *replicas.Set { return n.replicas }
+
+// Cluster is the node's root replica. It is nil during a repair, and a new value after that or the split.
 func (n *Node) Cluster() *cluster.Node {
 	if current := n.current.Load(); current != nil {
-		return current.cluster
+		return current.root.get()
 	}
 	return nil
 }
+
+var errReopening = errors.New("it is about to serve again")
 
 // Ready returns nil, or why the node should not be sent clients.
 func (n *Node) Ready() error {
 	if replica := n.Cluster(); replica != nil {
 		return replica.Ready()
 	}
-	return fmt.Errorf("the node is being repaired from its peers: %w", *n.repairCause.Load())
+	return fmt.Errorf("the node is being repaired from its peers: %w", cmp.Or(n.replicas.RootErr(), errReopening))
 }
 
 // ClockStepped says that Tuning.Clock has jumped, so that what is now due need not wait for a sleep to end.

@@ -15,7 +15,7 @@ type ArchiveHandler func(ctx context.Context, shard uint32, patience time.Durati
 // Archive is ArchiveHandler on another node. That node sends nothing until the first Read, and
 // keeps the archive until Close, which may be called during a Read.
 func (t *Transport) Archive(ctx context.Context, nodeID, address string, shard uint32, patience time.Duration) (_ io.ReadCloser, size int64, err error) {
-	remote := client{transport: t, id: nodeID, address: address}
+	remote := client{transport: t, group: t.groups.root.Load(), id: nodeID, address: address}
 	conn, err := remote.connect(ctx, bulkLane)
 	if err != nil {
 		return nil, 0, err

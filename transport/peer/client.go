@@ -13,14 +13,15 @@ import (
 // client is a remote node as a rpc.Peer. It fills in each request's route.
 type client struct {
 	transport   *Transport
+	group       *Group
 	id, address string
 }
 
 func (c client) route() *peerpb.Route {
-	route := &peerpb.Route{NodeId: c.id}
-	if node := c.transport.node.Load(); node != nil {
+	route := &peerpb.Route{NodeId: c.id, Shard: c.group.shard}
+	if node := c.group.node.Load(); node != nil {
 		self := node.self()
-		route.ClusterId, route.Epoch, route.Shard = self.ClusterId, self.Epoch, self.Shard
+		route.ClusterId, route.Epoch = self.ClusterId, self.Epoch
 	}
 	return route
 }

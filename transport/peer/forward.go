@@ -20,7 +20,7 @@ func (t *Transport) Forward(ctx context.Context, nodeID, address, method string,
 	if len(request) > payloadBytes {
 		return nil, fault.New(apipb.Code_REQUEST_TOO_LARGE, "the request is %d bytes, and nodes pass on at most %d; send less at a time", len(request), payloadBytes)
 	}
-	remote := client{transport: t, id: nodeID, address: address}
+	remote := client{transport: t, group: t.groups.root.Load(), id: nodeID, address: address}
 	// Small calls share a stream. Any other has its own, so that it can wait for memory at
 	// either end, or take long to arrive, and delay no other.
 	if len(request) <= memory.SmallBytes && !memory.CallOf(ctx).ExpectsBulk() {

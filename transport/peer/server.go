@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -15,14 +16,15 @@ import (
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // ErrStarting refuses a call that comes before the node can serve it.
 var ErrStarting = fault.New(apipb.Code_UNAVAILABLE, "the peer is still starting")
 
-// server implements the Peer service. It checks each call's route, and passes the call to the attached node.
+// server implements the Peer service. It checks each call's route, and passes the call to its group's replica.
 type server struct {
-	node      *atomic.Pointer[attachment]
+	groups    *groups
 	gate      *grpcx.Gate
 	forwarded ForwardHandler
 	archives  ArchiveHandler
@@ -49,20 +51,25 @@ func (s *server) admit(request routed) (rpc.Peer, error) {
 	// A shard's leader is known by its address, and any other node refuses to lead.
 	_, forwarded := request.(*peerpb.ForwardRequest)
 	_, batched := request.(*peerpb.CallBatch)
-	node := s.node.Load()
-	if node == nil {
+	root, node := s.groups.root.Load().node.Load(), s.groups.attached(route.GetShard())
+	// These are for the node as a whole, whose root may not be the caller's.
+	if (surveying || entering) && route.GetClusterId() == "" || (forwarded || batched) && node == nil {
+		node = root
+	}
+	if node == nil && root == nil {
 		return nil, ErrStarting
 	}
-	self := node.self()
+	self := cmp.Or(node, root).self()
 	if self.ClusterId == "" && !surveying && datadir.IsID(route.GetClusterId()) {
 		s.lastCaller.Store(&caller{route.ClusterId, time.Now()})
 	}
 	reason, level := "", hclog.Warn
 	switch {
+	case node == nil:
+		// This is routine while a replica is made, moved or reopened.
+		reason, level = fmt.Sprintf("the call is for %s, of which this node has no open replica", shardid.Name(route.GetShard())), hclog.Debug
 	case route == nil || route.NodeId != self.NodeId && !rejoining && !announcing && (!probing && !forwarded && !batched || route.NodeId != ""):
 		reason = fmt.Sprintf("the call is for node %s, but this is node %s", fault.Quote(route.GetNodeId()), self.NodeId)
-	case route.Shard != self.Shard:
-		reason = fmt.Sprintf("the call is for shard %d, but this node has only shard %d", route.Shard, self.Shard)
 	case surveying, self.ClusterId == "" && adopting, self.ClusterId != "" && entering && route.ClusterId == "":
 		return node.local, nil
 	case self.ClusterId == "":
@@ -76,8 +83,10 @@ func (s *server) admit(request routed) (rpc.Peer, error) {
 	default:
 		return node.local, nil
 	}
-	s.refusalLog.Do(func() { s.logger.Log(level, "refused a peer's call", "reason", reason) })
-	if adopting {
+	if level != hclog.Debug {
+		s.refusalLog.Do(func() { s.logger.Log(level, "refused a peer's call", "reason", reason) })
+	}
+	if adopting && node != nil {
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "%s; check its peer address, or start it on an empty data folder", reason)
 	}
 	// UNAVAILABLE, because the node that the caller wants is not at this address.

@@ -12,7 +12,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -72,14 +71,8 @@ type Transport struct {
 	gate    *grpcx.Gate
 	beats   heartbeats
 	// stall is how long a file's transfer may make no progress.
-	stall time.Duration
-	// node is shared with the service, and nil until Attach.
-	node *atomic.Pointer[attachment]
-}
-
-type attachment struct {
-	local rpc.Peer
-	self  func() *peerpb.Route
+	stall  time.Duration
+	groups *groups
 }
 
 var _ rpc.Transport = (*Transport)(nil)
@@ -98,8 +91,9 @@ func New(config Config) *Transport {
 	if config.ServeTLS != nil {
 		serving, dialling = newLoggingCredentials(config.ServeTLS, config.Logger), newLoggingCredentials(config.DialTLS, config.Logger)
 	}
-	t := &Transport{pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute, node: new(atomic.Pointer[attachment])}
-	t.service = &server{node: t.node, gate: t.gate, forwarded: config.Forwarded, archives: config.Archives, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
+	t := &Transport{pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute, groups: &groups{}}
+	t.SetRoot(0)
+	t.service = &server{groups: t.groups, gate: t.gate, forwarded: config.Forwarded, archives: config.Archives, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
 	t.server = grpc.NewServer(
 		grpc.Creds(t.gate.Credentials(serving)),
 		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),
@@ -124,16 +118,6 @@ func carriesMessages(request any) bool {
 		return true
 	}
 	return false
-}
-
-// Attach implements rpc.Transport.
-func (t *Transport) Attach(local rpc.Peer, self func() *peerpb.Route) {
-	t.node.Store(&attachment{local: local, self: self})
-}
-
-// Peer implements rpc.Transport.
-func (t *Transport) Peer(id, address string) rpc.Peer {
-	return client{transport: t, id: id, address: address}
 }
 
 // Serve answers peers until Close, and then returns nil. It closes the listener.

@@ -199,7 +199,6 @@ func TestMisroutedCallsAreRefused(t *testing.T) {
 		"this is node z":        {ClusterId: "c", Epoch: 1, NodeId: "z"},
 		"belongs to cluster d":  {ClusterId: "d", Epoch: 1, NodeId: "b"},
 		"is in epoch 2":         {ClusterId: "c", Epoch: 2, NodeId: "b"},
-		"only shard 1":          {ClusterId: "c", Epoch: 1, NodeId: "b", Shard: 1},
 		"not part of a cluster": {NodeId: "b"},
 	} {
 		t.Run(says, func(t *testing.T) {
@@ -224,7 +223,7 @@ func TestMisroutedCallsAreRefused(t *testing.T) {
 			expect(failed(remote.Probe(p.ctx, &peerpb.ProbeRequest{})), otherEpoch, apipb.Code_UNAVAILABLE)
 			expect(failed(remote.Announce(p.ctx, &peerpb.AnnounceRequest{})), self.NodeId == "z", apipb.Code_UNAVAILABLE)
 			expect(failed(remote.Rejoin(p.ctx, &peerpb.RejoinRequest{})), otherEpoch || self.NodeId == "z", apipb.Code_UNAVAILABLE)
-			addressed := self.NodeId == "b" && self.Shard == 0
+			addressed := self.NodeId == "b"
 			expect(failed(remote.Survey(p.ctx, &peerpb.SurveyRequest{})), addressed, apipb.Code_UNAVAILABLE)
 			expect(failed(remote.Admit(p.ctx, &peerpb.AdmitRequest{})), false, apipb.Code_UNAVAILABLE)
 
@@ -238,10 +237,10 @@ func TestMisroutedCallsAreRefused(t *testing.T) {
 
 func TestCallWithNoRouteOrNoNodeIsRefused(t *testing.T) {
 	p := newPair(t)
-	remote := client{transport: p.caller, address: p.address}
+	remote := client{transport: p.caller, group: p.caller.Group(0), address: p.address}
 	_, err := call[peerpb.ProbeResponse](p.ctx, remote, controlLane, peerpb.Peer_Probe_FullMethodName, &peerpb.ProbeRequest{})
 	wantFault(t, err, apipb.Code_UNAVAILABLE, "this is node b")
-	p.callee.node.Store(nil)
+	p.callee.Group(0).Detach()
 	for _, err := range p.callAll("b") {
 		wantFault(t, err, apipb.Code_UNAVAILABLE, "still starting")
 	}

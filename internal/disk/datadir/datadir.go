@@ -10,6 +10,12 @@
 //	damaged/        an earlier shard-0, until the node has rejoined
 //	set-aside/      data folders with histories that diverged, or that a recovery overruled
 //	set-aside.txt   in each of those, why
+//
+// In a cluster that has been split, the folder has a Dir for each Raft group that the node hosts.
+// Shard 0 keeps the names above, and may be absent. The others have these, with "catalog" or
+// "shard-N" for GROUP:
+//
+//	GROUP.identity, GROUP.identity.copy, GROUP/, GROUP.damaged/
 package datadir
 
 import (
@@ -35,7 +41,8 @@ const (
 	identityFile = "identity"
 	copyFile     = "identity.copy"
 	reserveFile  = "reserve"
-	shardFolder  = "shard-0"
+	shardPrefix  = "shard-"
+	joinAgain    = "remove the node from its cluster and join it again with an empty folder"
 	// lostAndFound is the file system's own, in a folder that is a mount point.
 	lostAndFound = "lost+found"
 )
@@ -58,10 +65,10 @@ type Options struct {
 	RaftLog string
 }
 
-// Dir is an open data folder.
+// Dir is one Raft group's part of an open data folder.
 type Dir struct {
-	path    string
-	lock    *os.File
+	*folder
+	shard   uint32
 	reserve *disk.Reserve
 
 	// saving orders changes, so that a reader never waits for the disk.
@@ -69,11 +76,8 @@ type Dir struct {
 	identity atomic.Pointer[identity]
 }
 
-func newDir(path string, lock *os.File) *Dir {
-	return &Dir{path: path, lock: lock, reserve: disk.NewReserve(filepath.Join(path, reserveFile))}
-}
-
-// Open locks the folder at path, and makes it first if it is missing or empty.
+// Open locks the folder at path, and makes it first if it is missing or empty. It returns the root
+// group: the catalog if the folder is split, and else shard 0.
 func Open(path string, options Options) (*Dir, error) {
 	if err := options.check(path); err != nil {
 		return nil, err
@@ -89,8 +93,8 @@ func Open(path string, options Options) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir := newDir(path, lock)
-	if err := dir.load(options); err != nil {
+	dir, err := newFolder(path, lock).load(options)
+	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return dir, nil
@@ -139,27 +143,40 @@ func errIsFile(path string) error {
 	return fault.New(apipb.Code_FAILED_PRECONDITION, "%s is a file; --data needs a folder", path)
 }
 
-func (d *Dir) load(options Options) error {
-	if err := refuseUnfinishedRestore(d.path); err != nil {
-		return err
+func (f *folder) load(options Options) (root *Dir, err error) {
+	if err := refuseUnfinishedRestore(f.path); err != nil {
+		return nil, err
 	}
-	found, err := d.read(identityFile)
-	if err != nil && fault.CodeOf(err) != apipb.Code_UNSUPPORTED {
-		if spare, spareErr := d.read(copyFile); spareErr == nil {
-			found, err = spare, nil
+	deleted, err := f.scan()
+	if err == nil && len(deleted)+len(f.groups)+len(f.lost) == 0 {
+		err = f.create(options)
+	}
+	if err == nil {
+		root, err = f.root()
+	}
+	for _, group := range f.Groups() {
+		if err == nil && group.Restored() {
+			err = group.choose(options)
 		}
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		err = d.create(options)
-	} else {
-		d.identity.Store(&found)
-	}
-	if err == nil && found.restored {
-		err = d.choose(options)
-	}
 	if err != nil {
-		return fmt.Errorf("data folder %s: %w", d.path, err)
+		return nil, fmt.Errorf("data folder %s: %w", f.path, err)
 	}
+	if err := root.checkOptions(options); err != nil {
+		return nil, err
+	}
+	// The rest finishes what a crash interrupted.
+	err = f.MarkSplit()
+	for _, shard := range deleted {
+		err = errors.Join(err, f.finishDeleting(shard))
+	}
+	for _, group := range f.Groups() {
+		err = errors.Join(err, disk.MkdirDurable(group.ShardPath()))
+	}
+	return root, err
+}
+
+func (d *Dir) checkOptions(options Options) error {
 	if options.Name != "" && options.Name != d.Name() {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "data folder %s belongs to node %q, not %q; drop --name or use another folder",
 			d.path, d.Name(), options.Name)
@@ -172,7 +189,7 @@ func (d *Dir) load(options Options) error {
 			"data folder %s keeps its Raft log in %s, not %s; drop --raft-log, or remove the node from its cluster and join it again with an empty folder",
 			d.path, d.RaftLog(), options.RaftLog)
 	}
-	return disk.MkdirDurable(d.ShardPath())
+	return nil
 }
 
 func (d *Dir) checkRaftLog() error {
@@ -188,8 +205,20 @@ func (d *Dir) read(name string) (identity, error) {
 	if err != nil {
 		return identity{}, err
 	}
-	return parseIdentity(text)
+	return parseIdentity(d.names().identity, text)
 }
+
+func (d *Dir) readEither() (identity, error) {
+	found, err := d.read(d.names().identity)
+	if err != nil && fault.CodeOf(err) != apipb.Code_UNSUPPORTED {
+		if spare, spareErr := d.read(d.names().spare); spareErr == nil {
+			return spare, nil
+		}
+	}
+	return found, err
+}
+
+func (d *Dir) names() names { return namesOf(d.shard) }
 
 // Mend writes the identity and its copy again unless both are current, and reports
 // whether one was damaged.
@@ -197,7 +226,7 @@ func (d *Dir) Mend() (damaged bool, err error) {
 	d.saving.Lock()
 	defer d.saving.Unlock()
 	stale := false
-	for _, name := range []string{identityFile, copyFile} {
+	for _, name := range []string{d.names().identity, d.names().spare} {
 		found, err := d.read(name)
 		damaged = damaged || err != nil && !errors.Is(err, fs.ErrNotExist)
 		stale = stale || !bytes.Equal(found.encode(), d.current().encode())
@@ -208,18 +237,13 @@ func (d *Dir) Mend() (damaged bool, err error) {
 	return damaged, err
 }
 
-func (d *Dir) create(options Options) error {
-	entries, err := os.ReadDir(d.path)
+func (f *folder) create(options Options) error {
+	entries, err := os.ReadDir(f.path)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		switch name := entry.Name(); {
-		case name == lostAndFound, isUnfinishedIdentity(name):
-		case name == shardFolder:
-			return fault.New(apipb.Code_DAMAGED, "it holds %s but has lost its %s file; remove the node from its cluster and join it again with an empty folder",
-				shardFolder, identityFile)
-		default:
+		if name := entry.Name(); name != lostAndFound && !isUnfinishedIdentity(name) {
 			return fault.New(apipb.Code_FAILED_PRECONDITION, "it is not Ferry's and is not empty (it holds %s); use an empty or new folder", fault.Quote(name))
 		}
 	}
@@ -227,7 +251,8 @@ func (d *Dir) create(options Options) error {
 	if err != nil {
 		return err
 	}
-	return d.save(identity{nodeID: NewID(), name: name, raftLog: cmp.Or(options.RaftLog, SegmentLog)})
+	f.groups[0] = f.newDir(0)
+	return f.groups[0].save(identity{nodeID: NewID(), name: name, raftLog: cmp.Or(options.RaftLog, SegmentLog)})
 }
 
 // isUnfinishedIdentity recognises what a crash during the first start leaves.
@@ -236,10 +261,8 @@ func isUnfinishedIdentity(name string) bool {
 }
 
 func (d *Dir) save(next identity) error {
-	for _, name := range []string{identityFile, copyFile} {
-		if err := d.reserve.WriteFileAtomic(filepath.Join(d.path, name), next.encode()); err != nil {
-			return err
-		}
+	if err := d.writeIdentity(d.reserve, d.shard, next); err != nil {
+		return err
 	}
 	d.identity.Store(&next)
 	return nil
@@ -256,7 +279,7 @@ func (d *Dir) update(change func(next *identity) error) error {
 	return d.save(next)
 }
 
-// Close releases the lock.
+// Close releases the lock, which all the folder's groups share.
 func (d *Dir) Close() error {
 	if err := d.lock.Close(); !errors.Is(err, os.ErrClosed) {
 		return err
@@ -267,10 +290,13 @@ func (d *Dir) Close() error {
 // Path is the folder's absolute path.
 func (d *Dir) Path() string { return d.path }
 
-// ShardPath is the folder of the only shard.
-func (d *Dir) ShardPath() string { return filepath.Join(d.path, shardFolder) }
+// Shard is the Raft group, which may be shardid.Catalog.
+func (d *Dir) Shard() uint32 { return d.shard }
 
-// Reserve holds disk space for every write to the folder. The caller opens and closes it.
+// ShardPath is the folder of the group's Raft log and state.
+func (d *Dir) ShardPath() string { return filepath.Join(d.path, d.names().history) }
+
+// Reserve holds disk space for every write of this group. The caller opens and closes it.
 func (d *Dir) Reserve() *disk.Reserve { return d.reserve }
 
 // DiskFree returns how many more bytes the folder's file system will take.
@@ -279,7 +305,8 @@ func (d *Dir) DiskFree() (uint64, error) {
 	return uint64(volume.Available), err
 }
 
-// NodeID was generated with the folder, so a wiped node is a new node.
+// NodeID is the replica's, and in the root group the node's. It was generated with the files, so a
+// wiped node is a new node.
 func (d *Dir) NodeID() string { return d.current().nodeID }
 
 // Name is what operators call the node.

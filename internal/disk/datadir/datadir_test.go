@@ -107,7 +107,7 @@ func TestRefusedFolderIsUntouched(t *testing.T) {
 	// The copy is left as it was, which is what a crash during an upgrade would do.
 	upgraded := func(t *testing.T, path string) {
 		used(t, path)
-		text := []byte("ferry-data 2\n")
+		text := []byte("ferry-data 3\n")
 		must(t, os.WriteFile(filepath.Join(path, "identity"), fmt.Appendf(text, "crc32c %08x\n", disk.Checksum(0, text)), 0o600))
 	}
 	named, missing := datadir.Options{Name: "a"}, func(*testing.T, string) {}
@@ -122,7 +122,7 @@ func TestRefusedFolderIsUntouched(t *testing.T) {
 		"foreign identity": {holding("identity"), named, apipb.Code_FAILED_PRECONDITION, "not Ferry's"},
 		"a file":           {holding("."), named, apipb.Code_FAILED_PRECONDITION, "is a file"},
 		"lost identity":    {holding("shard-0/x"), named, apipb.Code_DAMAGED, "lost its identity"},
-		"newer":            {upgraded, named, apipb.Code_UNSUPPORTED, "version 2"},
+		"newer":            {upgraded, named, apipb.Code_UNSUPPORTED, "version 3"},
 		"edited":           {edited("epoch 0", "epoch 1"), named, apipb.Code_DAMAGED, "checksum"},
 		"another name":     {used, datadir.Options{Name: "b"}, apipb.Code_FAILED_PRECONDITION, `node "a", not "b"`},
 		"bad name":         {missing, datadir.Options{Name: "a\nb"}, apipb.Code_BAD_REQUEST, "not legal"},

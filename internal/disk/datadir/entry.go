@@ -16,15 +16,20 @@ type Entry struct {
 	Joining bool
 }
 
-// Enter durably makes the node part of a cluster. It cannot be undone.
+// Enter durably makes the replica part of a cluster, which must be that of the folder's other groups.
+// It cannot be undone.
 func (d *Dir) Enter(entry Entry) error {
 	if !IsID(entry.ClusterID) {
 		return fault.New(apipb.Code_BAD_REQUEST, "%s is not a cluster id", fault.Quote(entry.ClusterID))
 	}
-	return d.update(func(next *identity) error {
-		if next.clusterID != "" {
-			return fault.New(apipb.Code_FAILED_PRECONDITION, "node %q already belongs to cluster %s", next.name, next.clusterID)
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	for _, group := range d.Groups() {
+		if id, _ := group.Cluster(); id != "" && (group == d || id != entry.ClusterID) {
+			return fault.New(apipb.Code_FAILED_PRECONDITION, "node %q already belongs to cluster %s", d.Name(), id)
 		}
+	}
+	return d.update(func(next *identity) error {
 		next.clusterID, next.epoch = entry.ClusterID, entry.Epoch
 		next.peers, next.founders, next.joining = entry.Peers, entry.Founders, entry.Joining
 		return nil

@@ -8,45 +8,70 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
-// Examine locks a used folder for a caller that will only read it. It returns what is
-// wrong with each damaged identity file, by path. If neither is intact, the Dir has an
-// empty identity.
-func Examine(path string) (_ *Dir, damaged map[string]error, err error) {
-	dir := &Dir{reserve: nil} // Nothing is written.
-	if dir.path, err = filepath.Abs(path); err != nil {
+// Examine locks a used folder for a caller that will only read it, and returns its root group. It also
+// returns what is wrong with each damaged identity file, by path. A group that has neither
+// intact has an empty identity.
+func Examine(path string) (root *Dir, damaged map[string]error, err error) {
+	if path, err = filepath.Abs(path); err != nil {
 		return nil, nil, fmt.Errorf("data folder: %w", err)
 	}
-	if dir.lock, err = lockFolder(dir.path); err != nil {
+	lock, err := lockFolder(path)
+	if err != nil {
 		return nil, nil, err
 	}
-	if err = refuseUnfinishedRestore(dir.path); err == nil {
-		damaged, err = dir.examineIdentity()
+	f := newFolder(path, lock)
+	f.space = nil // Nothing is written.
+	if err = refuseUnfinishedRestore(path); err == nil {
+		root, damaged, err = f.examine()
 	}
 	if err != nil {
-		return nil, nil, errors.Join(err, dir.Close())
+		return nil, nil, errors.Join(err, lock.Close())
 	}
-	return dir, damaged, nil
+	return root, damaged, nil
 }
 
-func (d *Dir) examineIdentity() (map[string]error, error) {
-	damaged := map[string]error{}
-	d.identity.Store(&identity{raftLog: SegmentLog})
-	// The first file counts if both are intact, so it comes last.
-	for _, name := range []string{copyFile, identityFile} {
-		found, err := d.read(name)
+func (f *folder) examine() (root *Dir, damaged map[string]error, err error) {
+	if _, err := f.scan(); err != nil {
+		return nil, nil, fmt.Errorf("data folder %s: %w", f.path, err)
+	}
+	root, rootErr := f.root()
+	for shard := range f.lost {
+		f.groups[shard] = f.newDir(shard)
+		f.groups[shard].identity.Store(&identity{raftLog: SegmentLog})
+	}
+	if rootErr != nil {
+		if root = f.groups[shardid.Catalog]; root == nil {
+			root = f.groups[0]
+		}
+	}
+	if root == nil {
+		return nil, nil, fmt.Errorf("data folder %s: %w", f.path, rootErr)
+	}
+	damaged = map[string]error{}
+	for _, group := range f.Groups() {
+		if err := group.examineIdentity(damaged); err != nil {
+			return nil, nil, err
+		}
+	}
+	return root, damaged, nil
+}
+
+func (d *Dir) examineIdentity(damaged map[string]error) error {
+	for _, name := range []string{d.names().identity, d.names().spare} {
+		_, err := d.read(name)
 		switch path, code := filepath.Join(d.path, name), fault.CodeOf(err); {
 		case err == nil:
-			d.identity.Store(&found)
-		case errors.Is(err, fs.ErrNotExist) && name == copyFile: // A crash can leave it so.
+		case errors.Is(err, fs.ErrNotExist) && name == d.names().spare: // A crash can leave it so.
 		case errors.Is(err, fs.ErrNotExist):
 			damaged[path] = errors.New("it is missing")
 		case code == apipb.Code_DAMAGED || code == apipb.Code_FAILED_PRECONDITION:
 			damaged[path] = errors.New("it fails its checksum")
 		default:
-			return nil, fmt.Errorf("data folder %s: %w", d.path, err)
+			return fmt.Errorf("data folder %s: %w", d.path, err)
 		}
 	}
-	return damaged, d.checkRaftLog()
+	return d.checkRaftLog()
 }

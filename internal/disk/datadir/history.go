@@ -35,9 +35,9 @@ func (d *Dir) Succeed(epoch uint64, peers []Peer) (movedTo string, err error) {
 	err = d.update(func(next *identity) (err error) {
 		switch reason, diverged := d.Diverged(); {
 		case diverged:
-			movedTo, err = d.prepareSetAside(reason)
+			movedTo, err = d.prepareSetAside(d.NodeID(), reason)
 		case epoch != next.epoch:
-			movedTo, err = d.prepareSetAside("the cluster was recovered from another node")
+			movedTo, err = d.prepareSetAside(d.NodeID(), "the cluster was recovered from another node")
 		default:
 			movedTo, err = d.DamagedPath(), os.RemoveAll(d.DamagedPath())
 		}
@@ -55,10 +55,10 @@ func (d *Dir) moveShard(folder string) error {
 	if err := d.reserve.MkdirDurable(folder); err != nil {
 		return err
 	}
-	if err := d.reserve.WriteFileAtomic(filepath.Join(folder, identityFile), d.current().encode()); err != nil {
+	if err := d.reserve.WriteFileAtomic(filepath.Join(folder, d.names().identity), d.current().encode()); err != nil {
 		return err
 	}
-	target := filepath.Join(folder, shardFolder)
+	target := filepath.Join(folder, d.names().history)
 	if err := d.reserve.WithRoom(func() error { return os.Rename(d.ShardPath(), target) }); err != nil {
 		return err
 	}
@@ -66,10 +66,10 @@ func (d *Dir) moveShard(folder string) error {
 }
 
 // DamagedPath is the folder that has a rejoining node's damaged shard.
-func (d *Dir) DamagedPath() string { return filepath.Join(d.path, damagedFolder) }
+func (d *Dir) DamagedPath() string { return filepath.Join(d.path, d.names().damaged) }
 
 // DamagedShardPath is that shard.
-func (d *Dir) DamagedShardPath() string { return filepath.Join(d.DamagedPath(), shardFolder) }
+func (d *Dir) DamagedShardPath() string { return filepath.Join(d.DamagedPath(), d.names().history) }
 
 // Rejoining reports whether the node has taken its successor id, and does not vote yet.
 func (d *Dir) Rejoining() bool { return d.current().rejoining }
@@ -101,10 +101,6 @@ func (d *Dir) BeginEpoch(epoch uint64, separate bool) error {
 
 // IsUsed reports whether a folder is a node's, without making it one.
 func IsUsed(path string) bool {
-	for _, name := range []string{identityFile, copyFile, shardFolder, restoringFile} {
-		if exists(filepath.Join(path, name)) {
-			return true
-		}
-	}
-	return false
+	shards, _ := groupsIn(path) // What cannot be listed is no node's.
+	return len(shards) > 0 || exists(filepath.Join(path, restoringFile))
 }

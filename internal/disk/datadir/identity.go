@@ -12,8 +12,9 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// formatVersion covers the identity file and the layout of the whole folder.
-const formatVersion = 1
+// A version covers the identity file and the layout of the whole folder. A folder keeps the first
+// until it has more than shard 0.
+const unsplitVersion, splitVersion = 1, 2
 
 const magic = "ferry-data"
 
@@ -35,8 +36,11 @@ const magic = "ferry-data"
 //
 // The first line holds the version, and the last a checksum of the lines above it.
 // Both keep their form in every version. The cluster is empty until there is one, and
-// the lines from successor on are left out unless they apply.
+// the lines from successor on are left out unless they apply. A replica that has been deleted
+// has only the line "deleted true" between those two.
 type identity struct {
+	split, deleted bool
+
 	nodeID    string
 	name      string
 	clusterID string
@@ -60,8 +64,15 @@ const founderLine = "founder %s %s %d %q %q %q"
 type Peer struct{ ID, Name, Address string }
 
 func (i identity) encode() []byte {
+	if i.deleted {
+		return summed(fmt.Appendf(nil, "%s %d\ndeleted true\n", magic, splitVersion))
+	}
+	version := unsplitVersion
+	if i.split {
+		version = splitVersion
+	}
 	text := fmt.Appendf(nil, "%s %d\nnode %s\nname %s\ncluster %s\nepoch %d\nraft-log %s\n",
-		magic, formatVersion, i.nodeID, i.name, i.clusterID, i.epoch, i.raftLog)
+		magic, version, i.nodeID, i.name, i.clusterID, i.epoch, i.raftLog)
 	if i.successor != "" {
 		text = fmt.Appendf(text, "successor %s\n", i.successor)
 	}
@@ -91,9 +102,9 @@ func isSummed(text []byte) bool {
 	return bytes.Equal(summed(text[:max(bytes.LastIndex(text, []byte("crc32c ")), 0)]), text)
 }
 
-func parseIdentity(text []byte) (identity, error) {
+func parseIdentity(file string, text []byte) (identity, error) {
 	if !bytes.HasPrefix(text, []byte(magic+" ")) {
-		return identity{}, fault.New(apipb.Code_FAILED_PRECONDITION, "its %s file is not Ferry's; use an empty or new folder", identityFile)
+		return identity{}, fault.New(apipb.Code_FAILED_PRECONDITION, "its %s file is not Ferry's; use an empty or new folder", file)
 	}
 	fields := map[string]string{}
 	var peers []Peer
@@ -111,18 +122,19 @@ func parseIdentity(text []byte) (identity, error) {
 			founders = append(founders, f)
 		}
 	}
-	if version, err := strconv.ParseUint(fields[magic], 10, 64); err == nil && version > formatVersion && isSummed(text) {
-		return identity{}, fault.New(apipb.Code_UNSUPPORTED, "it has format version %d, and this binary reads up to %d; use a newer ferry", version, formatVersion)
+	version, err := strconv.ParseUint(fields[magic], 10, 64)
+	if err == nil && version > splitVersion && isSummed(text) {
+		return identity{}, fault.New(apipb.Code_UNSUPPORTED, "it has format version %d, and this binary reads up to %d; use a newer ferry", version, splitVersion)
 	}
-	epoch, err := strconv.ParseUint(fields["epoch"], 10, 64)
+	epoch, _ := strconv.ParseUint(fields["epoch"], 10, 64) // Likewise.
 	parsed := identity{
+		split: version == splitVersion, deleted: fields["deleted"] == "true",
 		nodeID: fields["node"], name: fields["name"], clusterID: fields["cluster"], epoch: epoch, raftLog: fields["raft-log"],
 		successor: fields["successor"], rejoining: fields["rejoining"] == "true", restored: fields["restored"] == "true", peers: peers,
 		joining: fields["joining"] == "true", founders: founders,
 	}
-	if err != nil || !bytes.Equal(parsed.encode(), text) {
-		return identity{}, fault.New(apipb.Code_DAMAGED,
-			"its %s file fails its checksum; remove the node from its cluster and join it again with an empty folder", identityFile)
+	if !bytes.Equal(parsed.encode(), text) {
+		return identity{}, fault.New(apipb.Code_DAMAGED, "its %s file fails its checksum; "+joinAgain, file)
 	}
 	return parsed, nil
 }

@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -20,8 +20,11 @@ const (
 	restoredName = "restored"
 )
 
-// restoreMakes is all that a restore leaves in a folder if it is cut short.
-var restoreMakes = []string{restoringFile, shardFolder, identityFile, copyFile}
+// restoreMakes recognises all that a restore leaves in a folder if it is cut short.
+func restoreMakes(name string) bool {
+	_, ofGroup := groupOf(strings.TrimSuffix(name, disk.Unfinished))
+	return ofGroup || name == restoringFile || isUnfinishedIdentity(name)
+}
 
 // Restoring is a folder that a restore is filling. Open refuses it until Finish, even
 // after a crash. It has a new node id and a new cluster id.
@@ -44,7 +47,7 @@ func CheckVacant(path string) error {
 	unfinished := refuseUnfinishedRestore(path) != nil
 	for _, entry := range entries {
 		name := entry.Name()
-		if name != lostAndFound && (!unfinished || !slices.Contains(restoreMakes, name) && !isUnfinishedIdentity(name)) {
+		if name != lostAndFound && (!unfinished || !restoreMakes(name)) {
 			return fault.New(apipb.Code_FAILED_PRECONDITION,
 				"data folder %s is not empty (it holds %s), and a restore overwrites nothing; use an empty or new folder", path, fault.Quote(name))
 		}
@@ -59,7 +62,8 @@ func BeginRestore(path string, epoch uint64) (*Restoring, error) {
 		return nil, fmt.Errorf("data folder: %w", err)
 	}
 	_, err = os.Stat(path)
-	r := &Restoring{Dir: newDir(path, nil), madeFolder: errors.Is(err, fs.ErrNotExist)}
+	r := &Restoring{Dir: newFolder(path, nil).newDir(0), madeFolder: errors.Is(err, fs.ErrNotExist)}
+	r.groups[0] = r.Dir
 	if err := ensureFolder(path, Options{Name: restoredName}); err != nil {
 		return nil, err
 	}

@@ -35,21 +35,50 @@ func (d *Dir) Diverged() (reason string, diverged bool) {
 // IsSetAside reports whether this folder is a history that a node gave up.
 func (d *Dir) IsSetAside() bool { return exists(filepath.Join(d.path, noteFile)) }
 
-// CountSetAside returns how many histories the node keeps.
+// CountSetAside returns how many histories the node keeps, of all its groups.
 func (d *Dir) CountSetAside() (count int) {
 	entries, _ := os.ReadDir(filepath.Join(d.path, setAsideFolder)) // Usually there is none.
 	for _, entry := range entries {
-		if exists(filepath.Join(d.path, setAsideFolder, entry.Name(), shardFolder)) {
+		kept := filepath.Join(d.path, setAsideFolder, entry.Name())
+		if shards, _ := groupsIn(kept); len(shards) > 0 && exists(filepath.Join(kept, namesOf(shards[0]).history)) {
 			count++
 		}
 	}
 	return count
 }
 
+// SetAsideLost moves the history of a shard that Lost lists out of the way, so that the node can be
+// given a new replica. It returns no folder if there was no history.
+func (d *Dir) SetAsideLost(shard uint32) (movedTo string, err error) {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	if d.Lost()[shard] == nil {
+		return "", nil
+	}
+	if history := namesOf(shard).history; exists(filepath.Join(d.path, history)) {
+		if movedTo, err = d.prepareSetAside(history, "its identity files were damaged"); err != nil {
+			return "", err
+		}
+		if err := d.reserve.WithRoom(func() error { return os.Rename(filepath.Join(d.path, history), filepath.Join(movedTo, history)) }); err != nil {
+			return "", err
+		}
+		if err := errors.Join(disk.SyncDir(movedTo), disk.SyncDir(d.path)); err != nil {
+			return "", err
+		}
+	}
+	if err := d.markDeleted(shard); err != nil {
+		return "", err
+	}
+	d.mu.Lock()
+	delete(d.lost, shard)
+	d.mu.Unlock()
+	return movedTo, d.finishDeleting(shard)
+}
+
 // prepareSetAside makes the folder for the shard.
-func (d *Dir) prepareSetAside(reason string) (folder string, err error) {
+func (d *Dir) prepareSetAside(label, reason string) (folder string, err error) {
 	now := time.Now().UTC()
-	folder = filepath.Join(d.path, setAsideFolder, fmt.Sprintf("%s-%s", now.Format("20060102T150405.000Z"), d.NodeID()))
+	folder = filepath.Join(d.path, setAsideFolder, fmt.Sprintf("%s-%s", now.Format("20060102T150405.000Z"), label))
 	if err := d.reserve.MkdirDurable(folder); err != nil {
 		return "", err
 	}

@@ -2388,9 +2388,11 @@ func (x *AdmitRequest) GetFound() []string {
 }
 
 type AdmitResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Members       []*apipb.Member        `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Epoch   uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Members []*apipb.Member        `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	// The cluster has been split, so the caller is a member of its catalog and not of shard 0.
+	Split         bool `protobuf:"varint,3,opt,name=split,proto3" json:"split,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2437,6 +2439,13 @@ func (x *AdmitResponse) GetMembers() []*apipb.Member {
 		return x.Members
 	}
 	return nil
+}
+
+func (x *AdmitResponse) GetSplit() bool {
+	if x != nil {
+		return x.Split
+	}
+	return false
 }
 
 type AnnounceRequest struct {
@@ -3525,10 +3534,11 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"most_nodes\x18\x05 \x01(\rR\tmostNodes\x12\x1f\n" +
 	"\vlist_length\x18\x06 \x01(\rR\n" +
 	"listLength\x12\x14\n" +
-	"\x05found\x18\a \x03(\tR\x05found\"Q\n" +
+	"\x05found\x18\a \x03(\tR\x05found\"g\n" +
 	"\rAdmitResponse\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12*\n" +
-	"\amembers\x18\x02 \x03(\v2\x10.ferry.v1.MemberR\amembers\"g\n" +
+	"\amembers\x18\x02 \x03(\v2\x10.ferry.v1.MemberR\amembers\x12\x14\n" +
+	"\x05split\x18\x03 \x01(\bR\x05split\"g\n" +
 	"\x0fAnnounceRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12(\n" +
 	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\"s\n" +

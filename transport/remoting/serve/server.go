@@ -57,6 +57,8 @@ type Env struct {
 	Context context.Context
 	Broker  *broker.Broker
 	Host    Host
+	// HostChanged, if set, gets a value when Host begins to speak for another Raft group.
+	HostChanged <-chan struct{}
 	// Level is the cluster's feature level.
 	Level func() uint32
 	// Guard is nil unless the node is secured.
@@ -186,6 +188,7 @@ func (s *Server) watch() {
 		}
 		select {
 		case <-leadership.Changed:
+		case <-s.config.HostChanged:
 		case <-sweeps.C:
 			s.sweep(time.Now())
 		case <-s.ctx.Done():
