@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -70,7 +71,7 @@ func (a Admin) ResetGroup(ctx context.Context, name, topic string, from time.Tim
 // Group describes one group.
 func (a Admin) Group(ctx context.Context, name string) (Group, error) {
 	group, err := a.api.DescribeGroup(ctx, &apipb.Name{Name: name})
-	if err != nil {
+	if err := cmp.Or(err, missingShard(group)); err != nil {
 		return Group{}, public(err)
 	}
 	return groupOf(group), nil
@@ -80,7 +81,7 @@ func (a Admin) Group(ctx context.Context, name string) (Group, error) {
 func (a Admin) Groups(ctx context.Context) iter.Seq2[Group, error] {
 	return paged(func(after string) ([]*apipb.Group, string, error) {
 		list, err := a.api.ListGroups(ctx, &apipb.Page{After: after})
-		return list.GetGroups(), lastName(list.GetGroups()), err
+		return list.GetGroups(), lastName(list.GetGroups()), cmp.Or(err, missingShard(list.GetGroups()...))
 	}, groupOf)
 }
 

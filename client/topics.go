@@ -1,11 +1,13 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"strings"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -38,6 +40,10 @@ type TopicConfig struct {
 	LiteIdle *time.Duration
 	// Queues is how many classic RocketMQ clients see.
 	Queues *uint32
+	// Shards spreads a new topic over so many shards, and Shard keeps it on the one with that id.
+	// Neither can be changed, and a Topic's Config has neither.
+	Shards uint32
+	Shard  *uint32
 }
 
 // Topic describes a topic.
@@ -48,6 +54,8 @@ type Topic struct {
 	// The topic holds the offsets from FirstOffset up to NextOffset, in Bytes.
 	FirstOffset, NextOffset, Bytes       int64
 	PendingTimers, Schedules, LiteTopics int64
+	// Shards is empty until the cluster has been split. With several, the offsets are sums over them.
+	Shards []uint32
 }
 
 // CreateTopic fails with ErrExists if there is one of that name.
@@ -105,8 +113,18 @@ func (a Admin) Topic(ctx context.Context, name string) (Topic, error) {
 func (a Admin) Topics(ctx context.Context) iter.Seq2[Topic, error] {
 	return paged(func(after string) ([]*apipb.Topic, string, error) {
 		list, err := a.api.ListTopics(ctx, &apipb.Page{After: after})
-		return list.GetTopics(), lastName(list.GetTopics()), err
+		return list.GetTopics(), lastName(list.GetTopics()), cmp.Or(err, missingShard(list.GetTopics()...))
 	}, topicOf)
+}
+
+// missingShard is the error of descriptions that lack a shard's part.
+func missingShard[Described interface{ GetFault() *apipb.Fault }](all ...Described) error {
+	for _, described := range all {
+		if described.GetFault().GetCode() == apipb.Code_UNAVAILABLE {
+			return fault.Decode(described.GetFault())
+		}
+	}
+	return nil
 }
 
 func (c TopicConfig) request(name string) (*apipb.TopicRequest, error) {
@@ -120,7 +138,7 @@ func (c TopicConfig) request(name string) (*apipb.TopicRequest, error) {
 		}
 		config.Type = new(apipb.TopicType(number))
 	}
-	return &apipb.TopicRequest{Name: name, Config: config}, nil
+	return &apipb.TopicRequest{Name: name, Config: config, Shards: c.Shards, Shard: c.Shard}, nil
 }
 
 func topicOf(t *apipb.Topic) Topic {
@@ -132,6 +150,6 @@ func topicOf(t *apipb.Topic) Topic {
 			Retention: optional(c.RetentionMs, duration), MaxBytes: c.MaxBytes, KeepUnacked: c.KeepUnacked, LiteIdle: optional(c.LiteIdleMs, duration), Queues: c.Queues,
 		},
 		FirstOffset: int64(t.FirstOffset), NextOffset: int64(t.NextOffset), Bytes: int64(t.Bytes), PendingTimers: int64(t.TimersPending),
-		Schedules: int64(t.Schedules), LiteTopics: int64(t.LiteTopics),
+		Schedules: int64(t.Schedules), LiteTopics: int64(t.LiteTopics), Shards: t.Shards,
 	}
 }

@@ -54,7 +54,7 @@ func (h *splitHandler) fill(command *statepb.FillCatalog, result *statepb.Result
 	}
 	if len(users) > 0 {
 		s.Root.UsersIndex = result.Index
-		s.Users.Put(result.Index, users...)
+		s.Users.Put(result.Index, slices.DeleteFunc(users, func(user *statepb.User) bool { return user.Name == "" })...)
 	}
 	h.registry.adopt(command.Entries)
 	if command.Settings != nil {
@@ -100,6 +100,10 @@ func (f *FSM) NextFill(catalog *FSM) (*statepb.Command, error) {
 		fill = &statepb.FillCatalog{Entries: entriesAfter(s, have.topic, have.group), Schedules: schedulesAfter(s, have.sharding.GetFilledSchedule())}
 		if fill.Users, err = encodeUsers(s.Users.All(), have.users); fill.SizeVT() == 0 {
 			fill.Settings = s.Root.Settings
+			// A user with no name says that there have been users, so that none is made the first again.
+			if s.Root.UsersIndex != 0 {
+				fill.Users = [][]byte{{}}
+			}
 			for _, member := range s.Root.Members {
 				fill.Nodes = append(fill.Nodes, member.Name)
 			}

@@ -34,6 +34,9 @@ func (v *View) RetentionOf(topic *statepb.Topic, clock int64) Retention {
 		Index: v.Queues.Index(topic.Id), VisibleBy: clock - config.GetRetentionMs(),
 		maxBytes: uint64(config.GetMaxBytes()), KeepsUnfinished: config.GetKeepUnacked(),
 	}
+	if shards := uint64(len(topic.Shards)); shards > 1 { // The limit is the whole topic's.
+		rules.maxBytes = (rules.maxBytes + shards - 1) / shards
+	}
 	if deadLetters && v.Root.FeatureLevel < 3 {
 		rules.VisibleBy, rules.maxBytes = math.MinInt64, 0
 	}

@@ -46,6 +46,21 @@ type Topic struct {
 	Readers       []Reader     `json:"readers,omitempty"`
 	// PartlyHidden is set if the topic has groups on which the user has no grant.
 	PartlyHidden bool `json:"partly_hidden,omitempty"`
+	// Shards is empty until the cluster has been split. With several, the offsets above are sums.
+	Shards []uint32    `json:"shards,omitempty"`
+	Parts  []TopicPart `json:"parts,omitempty"`
+	// Error names a shard whose part the figures lack.
+	Error string `json:"error,omitempty"`
+}
+
+// TopicPart is what one shard holds of a topic that is described.
+type TopicPart struct {
+	Shard         uint32 `json:"shard"`
+	FirstOffset   uint64 `json:"first_offset"`
+	NextOffset    uint64 `json:"next_offset"`
+	Messages      uint64 `json:"messages"`
+	Bytes         uint64 `json:"bytes"`
+	TimersPending uint64 `json:"timers_pending"`
 }
 
 // Reader is a group's progress in a topic that is described.
@@ -74,7 +89,10 @@ func NewTopic(topic *apipb.Topic) Topic {
 		Bytes: topic.Bytes, TimersPending: topic.TimersPending, TimerBytes: topic.TimerBytes, TimersPaused: topic.TimersPaused, TimersHeld: topic.TimersHeld,
 		Schedules: topic.Schedules, LiteTopics: topic.LiteTopics, RetentionMs: config.GetRetentionMs(), MaxBytes: config.GetMaxBytes(),
 		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(), Queues: limits.QueuesOf(topic.Name, config),
-		PartlyHidden: topic.PartlyHidden,
+		PartlyHidden: topic.PartlyHidden, Shards: topic.Shards, Error: topic.Fault.GetMessage(),
+	}
+	for _, part := range topic.Parts {
+		view.Parts = append(view.Parts, TopicPart{part.Shard, part.FirstOffset, part.NextOffset, part.NextOffset - part.FirstOffset - part.Gaps, part.Bytes, part.TimersPending})
 	}
 	for _, reader := range topic.Readers {
 		view.Readers = append(view.Readers, Reader{reader.Group, reader.Backlog, reader.InFlight, reader.OldestAgeMs, reader.Finished, reader.Fault.GetMessage()})

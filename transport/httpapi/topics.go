@@ -20,10 +20,12 @@ type TopicSettings struct {
 	KeepUnacked *bool     `json:"keep_unacked,omitempty" doc:"Keep what any group has not finished past the retention. At first true."`
 	LiteIdle    duration  `json:"lite_idle,omitzero" doc:"Delete a lite topic this long after its last send. At first 0s, for the retention."`
 	Queues      *uint32   `json:"queues,omitempty" minimum:"1" maximum:"1000" doc:"How many queues classic clients see. At first 16."`
+	Shards      uint32    `json:"shards,omitempty" minimum:"1" maximum:"64" doc:"Spread a new topic over this many shards, those with the most room. It cannot be changed."`
+	Shard       *uint32   `json:"shard,omitempty" maximum:"63" doc:"Keep a new topic on the shard with this id. It cannot be changed."`
 }
 
 func (s TopicSettings) request(name string) *apipb.TopicRequest {
-	return &apipb.TopicRequest{Name: name, Config: &apipb.TopicConfig{
+	return &apipb.TopicRequest{Name: name, Shards: s.Shards, Shard: s.Shard, Config: &apipb.TopicConfig{
 		Type: s.Type.value, RetentionMs: s.Retention.value, MaxBytes: s.MaxBytes.value, KeepUnacked: s.KeepUnacked, LiteIdleMs: s.LiteIdle.value, Queues: s.Queues,
 	}}
 }

@@ -51,7 +51,9 @@ type Table struct {
 
 	Settings *apipb.Settings
 	Topic    *apipb.TopicConfig
-	Group    *apipb.GroupConfig
+	// Shards and Shard are as in apipb.TopicRequest.
+	Shards, Shard *uint32
+	Group         *apipb.GroupConfig
 	// Reads lists a group's topics, sorted.
 	Reads    []string
 	Schedule *apipb.ScheduleConfig

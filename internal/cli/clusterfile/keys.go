@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/settings"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/units"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -53,6 +54,8 @@ func (t *Table) topicKeys() []Key {
 		optional("keep-unacked", &config.KeepUnacked, units.ParseBool, same),
 		optional("lite-idle", &config.LiteIdleMs, units.ParseMillis, units.FormatMillis),
 		count("queues", &config.Queues, 1, limits.Queues),
+		count("shards", &t.Shards, 1, shardid.Limit),
+		count("shard", &t.Shard, 0, shardid.Limit-1),
 	}
 }
 

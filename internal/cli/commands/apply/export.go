@@ -31,6 +31,10 @@ It has no messages, timers, progress or users: "ferry backup" saves those.`,
 			if madeByBroker(topic.Name) && proto.Equal(topic.Topic, defaultsOf(topic.Name)) {
 				live.Remove(topic)
 			}
+			// The file should also fit a cluster whose shards have other ids, or that has only one.
+			if _, isQueue := ownerOf(topic.Name); isQueue || topic.Shard != nil {
+				topic.Shards, topic.Shard = nil, nil
+			}
 		}
 		if live.Ended = true; env.JSON {
 			env.Out.JSON(live.Values())

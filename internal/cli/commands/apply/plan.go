@@ -112,7 +112,10 @@ func (p *plan) planTopic(wanted, current *clusterfile.Table) {
 	if !p.differs(wanted, current) {
 		return
 	}
-	request := &apipb.TopicRequest{Name: wanted.Name, Config: wanted.Topic}
+	request := &apipb.TopicRequest{Name: wanted.Name, Config: wanted.Topic, Shard: wanted.Shard}
+	if wanted.Shards != nil {
+		request.Shards = *wanted.Shards
+	}
 	update := &apipb.Change{Kind: &apipb.Change_UpdateTopic{UpdateTopic: request}}
 	switch {
 	case isQueue:

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,6 +92,13 @@ func (s *snapshot) readTopics(ctx context.Context, cluster apipb.AdminClient) er
 				continue
 			}
 			table := &clusterfile.Table{Kind: clusterfile.Topic, Name: topic.Name, Topic: topic.Config}
+			if err := missingShard(topic.Fault); err != nil {
+				return fmt.Errorf("%s: %w", table.Header(), err)
+			}
+			// Until the cluster is split, every topic is on shard 0.
+			if table.Shards = new(uint32(max(len(topic.Shards), 1))); *table.Shards == 1 {
+				table.Shard = new(cmp.Or(topic.Shards...))
+			}
 			s.Put(table)
 			s.noteContents(table, topic.NextOffset-topic.FirstOffset-topic.Gaps, "message", topic.TimersPending, "pending timer")
 		}
@@ -112,6 +120,7 @@ func (s *snapshot) readGroups(ctx context.Context, cluster apipb.AdminClient) er
 				group, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: listed.Name})
 				if err == nil {
 					tables[i] = groupTable(group)
+					return missingShard(cmp.Or(group.Fault, listed.Fault))
 				} else if fault.CodeOf(err) != apipb.Code_GROUP_NOT_FOUND {
 					return err
 				}
@@ -146,6 +155,14 @@ func (s *snapshot) readSchedules(ctx context.Context, cluster apipb.AdminClient)
 			s.Partial = s.Partial || schedule.PartlyHidden
 		}
 		page = list.NextPage
+	}
+	return nil
+}
+
+// missingShard keeps a file from being written or compared without a shard's subscriptions and messages.
+func missingShard(described *apipb.Fault) error {
+	if described.GetCode() == apipb.Code_UNAVAILABLE {
+		return fault.Decode(described)
 	}
 	return nil
 }

@@ -3,11 +3,13 @@ package timer
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -46,7 +48,7 @@ were paused before. Both are safe to repeat.`,
 }
 
 func resumeEach(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, wanted func(*apipb.Topic) bool) error {
-	found := false
+	found, missed := false, error(nil)
 	for page := (&apipb.Page{}); ; {
 		list, err := cluster.ListTopics(ctx, page)
 		if err != nil {
@@ -56,7 +58,8 @@ func resumeEach(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Clie
 			break
 		}
 		for _, topic := range list.Topics {
-			if page.After = topic.Name; !wanted(topic) {
+			missed = cmp.Or(missed, fault.Decode(topic.Fault))
+			if page.After = topic.Name; topic.Fault != nil || !wanted(topic) {
 				continue
 			}
 			found = true
@@ -65,7 +68,9 @@ func resumeEach(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Clie
 			}
 		}
 	}
-	if !found {
+	if missed != nil {
+		return fmt.Errorf("some topics may still be paused, since %w", missed)
+	} else if !found {
 		env.Note("No topic was left to resume.")
 	}
 	return nil

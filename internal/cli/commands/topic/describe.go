@@ -3,8 +3,10 @@ package topic
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/cli/output"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/units"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -23,8 +25,13 @@ func describe(out *output.Printer, t views.Topic) {
 	table.Row("Created", t.Created)
 	table.Row("Messages", t.Messages)
 	table.Row("Size", units.FormatSize(t.Bytes))
-	table.Row("First offset", t.FirstOffset)
-	table.Row("Next offset", t.NextOffset)
+	if len(t.Shards) > 0 {
+		table.Row("Shards", listShards(t.Shards))
+	}
+	if len(t.Parts) == 0 { // Offsets count within a shard.
+		table.Row("First offset", t.FirstOffset)
+		table.Row("Next offset", t.NextOffset)
+	}
 	table.Row("Timers pending", t.TimersPending)
 	table.Row("Timer size", units.FormatSize(t.TimerBytes))
 	if t.TimersHeld {
@@ -46,4 +53,20 @@ func describe(out *output.Printer, t views.Topic) {
 		table.Row("Hidden", "groups that you have no grant on")
 	}
 	table.Print()
+	if len(t.Parts) > 0 {
+		out.Linef("")
+		parts := out.Table("SHARD", "MESSAGES", "SIZE", "TIMERS", "FIRST OFFSET", "NEXT OFFSET")
+		for _, part := range t.Parts {
+			parts.Row(part.Shard, part.Messages, units.FormatSize(part.Bytes), part.TimersPending, part.FirstOffset, part.NextOffset)
+		}
+		parts.Print()
+	}
+}
+
+func listShards(shards []uint32) string {
+	labels := make([]string, len(shards))
+	for i, shard := range shards {
+		labels[i] = shardid.Label(shard)
+	}
+	return strings.Join(labels, ", ")
 }

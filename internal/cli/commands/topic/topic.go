@@ -12,9 +12,11 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/overview"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/views"
 )
 
@@ -38,37 +40,69 @@ func addConfigFlags(cmd *cobra.Command, config *apipb.TopicConfig) {
 	cmdutil.CompleteChoices(cmd, "queues", "1", "4", "8", "16", "32", "64")
 }
 
+// addFlags returns the request that the flags fill in.
+func addFlags(cmd *cobra.Command) *apipb.TopicRequest {
+	request := &apipb.TopicRequest{Config: &apipb.TopicConfig{}}
+	addConfigFlags(cmd, request.Config)
+	flagtype.Number[uint32](1, shardid.Limit).Var(cmd.Flags(), &request.Shards, "shards", "", "spread it for good over this many shards, those with the most room (at first 1)")
+	cmdutil.CompleteChoices(cmd, "shards", "1", "2", "3", "4")
+	flagtype.Number[uint32](0, shardid.Limit-1).OptionalVar(cmd.Flags(), &request.Shard, "shard", "keep it for good on the shard with this id, and not on the one with the most room")
+	cmdutil.CompleteChoices(cmd, "shard", "0", "1", "2", "3")
+	return request
+}
+
 func createCommand(env *cmdutil.Env) *cobra.Command {
-	var config apipb.TopicConfig
 	cmd := &cobra.Command{
 		Use: "create NAME", Short: "Create a topic",
 		Example: cmdutil.Examples("ferry topic create orders", "ferry topic create reminders --type delay --retention 7d --max-bytes 10GiB"),
 	}
-	addConfigFlags(cmd, &config)
+	request := addFlags(cmd)
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		topic, err := cluster.CreateTopic(ctx, &apipb.TopicRequest{Name: args[0], Config: &config})
+		request.Name = args[0]
+		topic, err := cluster.CreateTopic(ctx, request)
 		if err == nil {
-			env.Report(views.NewTopic(topic), "created topic %s", topic.Name)
+			env.Report(views.NewTopic(topic), "created topic %s%s", topic.Name, onShards(topic.Shards))
+			noteFault(env, topic)
 		}
 		return err
 	})
 }
 
+// onShards is empty until the cluster has been split.
+func onShards(shards []uint32) string {
+	switch len(shards) {
+	case 0:
+		return ""
+	case 1:
+		return " on " + shardid.Name(shards[0])
+	}
+	return " on shards " + listShards(shards)
+}
+
+func noteFault(env *cmdutil.Env, topic *apipb.Topic) {
+	if err := fault.Decode(topic.Fault); err != nil {
+		env.Note("Topic %s: %v", topic.Name, err)
+	}
+}
+
 func updateCommand(env *cmdutil.Env) *cobra.Command {
-	var config apipb.TopicConfig
 	cmd := &cobra.Command{
 		Use: "update NAME", Short: "Change the given settings of a topic, and keep the rest",
 		Example:           cmdutil.Examples("ferry topic update orders --retention 30d --keep-unacked=false", "ferry topic update orders --queues 32"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
 	}
-	addConfigFlags(cmd, &config)
+	request := addFlags(cmd)
+	// They are taken so that the cluster can say why a topic's shards stay as they are.
+	cmd.Flag("shards").Hidden, cmd.Flag("shard").Hidden = true, true
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if err := cmdutil.RequireChange(cmd); err != nil {
 			return err
 		}
-		topic, err := cluster.UpdateTopic(ctx, &apipb.TopicRequest{Name: args[0], Config: &config})
+		request.Name = args[0]
+		topic, err := cluster.UpdateTopic(ctx, request)
 		if err == nil {
 			env.Report(views.NewTopic(topic), "updated topic %s", topic.Name)
+			noteFault(env, topic)
 		}
 		return err
 	})
@@ -86,6 +120,9 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 			Empty:  "There are no topics. Make one with `ferry topic create NAME`.",
 		}, func(request *apipb.RankRequest) ([]cmdutil.RankedRow, *apipb.Ranking, error) {
 			list, err := overview.Topics(ctx, cluster, request)
+			for _, topic := range list.GetTopics() {
+				noteFault(env, topic)
+			}
 			return cmdutil.AsRows(views.NewListedTopics(list)), list.GetRanking(), err
 		})
 	})
