@@ -195,6 +195,15 @@ func (r *Reader) Place(name string, offsets []uint64) (topicID uint64, placed []
 	return topicID, placed, err
 }
 
+// ShardCount is how many shards take turns at a topic's queue ids. It is 1 for a missing topic, or a dead-letter queue.
+func (r *Reader) ShardCount(name string) uint32 {
+	count, _ := state.Read(r.state, func(v *state.View) (int, error) { // If this fails, storage has, and the process is ending.
+		topic, _ := v.Catalog.Topics.Get(name)
+		return len(topic.GetShards()), nil
+	})
+	return uint32(max(count, 1))
+}
+
 // TopicName returns the name of a topic, or "" if it has been deleted.
 func (r *Reader) TopicName(id uint64) (string, error) {
 	return state.Read(r.state, func(v *state.View) (string, error) { return v.Catalog.TopicsByID[id].GetName(), nil })

@@ -22,6 +22,7 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // Replica is this node's part in one Raft group. See cluster.Node.
@@ -72,17 +73,18 @@ type Broker struct {
 	clusterAdmin
 	userAdmin
 	rosterCalls
+	lockCalls
 	queueCalls
 	clientCalls
 	clientLister
 	overviewCalls
 
-	router     *router
-	node       *nodeService
-	arrivals   *arrivals
-	strays     strayKeys
-	directory  *directory
-	unanswered *unansweredReporter
+	router    *router
+	node      *nodeService
+	arrivals  *arrivals
+	strays    strayKeys
+	directory *directory
+	retries   *retryWarner
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -110,10 +112,10 @@ func New(config Config) *Broker {
 	b.router, b.node.leaderHints, b.node.nodeHistory = r, leaderHints{r}, nodeHistory{r}
 	b.clusterAdmin, b.userAdmin, b.clientCalls, b.clientLister, b.overviewCalls = clusterAdmin{r}, userAdmin{r}, clientCalls{r}, clientLister{r}, overviewCalls{r}
 	b.queueCalls = queueCalls{router: r, stopping: b.polling}
-	b.rosterCalls = rosterCalls{router: r, granted: new(atomic.Uint64)}
+	b.rosterCalls, b.lockCalls = rosterCalls{r, newRejoiner(r, config.Consumers)}, lockCalls{r, new([shardid.Limit]atomic.Uint64)}
 	b.directory = &directory{router: r}
-	b.unanswered = newUnansweredReporter(r.shard(0))
-	b.running.Go(b.unanswered.run)
+	b.retries = &retryWarner{router: r}
+	b.running.Go(b.rejoiner.run)
 	return b
 }
 

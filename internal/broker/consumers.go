@@ -5,6 +5,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
 var (
@@ -17,6 +18,8 @@ var (
 // ClassicConsumers reaches the classic consumers that are connected to this node. It may be nil.
 type ClassicConsumers interface {
 	Attendance() *forwardpb.Attendance
+	// Joins lists what the members have said in their latest heartbeats. It may leave some out.
+	Joins() []*statepb.JoinRoster
 	// Connected describes the connections of a group's members.
 	Connected(group string) []*apipb.ClassicConsumer
 	// Rebalance tells the members of some groups to ask for their lists again.

@@ -34,6 +34,9 @@ type dispatcher struct {
 	// own is what this node's replica knows. While it names no leader, heard is what another node knows.
 	own, heard *forwardpb.LeaderHint
 	leading    *leader.Leader
+	outage     outage
+
+	unanswered unansweredReporter
 }
 
 // hostedReplica is an open replica, and what the broker keeps beside it.
@@ -56,13 +59,16 @@ type route struct {
 	// forwarded call has no better place to wait.
 	replaced context.Context
 	replace  context.CancelFunc
+	// down ends when the group has had no leader for longer than an election takes.
+	down context.Context
 	// changed is closed when there is a newer route.
 	changed chan struct{}
 }
 
 func newDispatcher(link *link, id uint32) *dispatcher {
 	d := &dispatcher{link: link, id: id}
-	d.route.Store(&route{replace: func() {}, changed: make(chan struct{})})
+	d.unanswered.shard = d
+	d.route.Store(&route{replace: func() {}, down: d.outage.follow(false), changed: make(chan struct{})})
 	return d
 }
 
@@ -84,6 +90,7 @@ func (d *dispatcher) update(change func()) {
 		next.leaderID, next.leaderAddress = hint.ReplicaId, hint.PeerAddress
 		next.replaced, next.replace = context.WithCancel(d.ctx)
 	}
+	next.down = d.outage.follow(next.known)
 	hosted := d.hosted.Load()
 	next.self = hosted != nil && next.leaderID == hosted.Identity().Member.Id
 	d.route.Store(&next)

@@ -59,6 +59,11 @@ func (c leaderCall[Request, Response]) retry(ctx context.Context, d *dispatcher,
 		return none, err
 	}
 	defer release()
+	if d.split() && deadline.IsImpatient(ctx) {
+		var stop func()
+		ctx, stop = d.untilOutage(ctx)
+		defer stop()
+	}
 	end, id := deadline.Before(ctx, deadline.ReplyMargin), leader.NewRequestID()
 
 	// unknown is the error of a try that may still be applied.

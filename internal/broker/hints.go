@@ -23,7 +23,7 @@ var awaitLeaderStub = newStub(nodeMethods, forwardpb.NodeServer.AwaitLeader)
 // askForLeader keeps the route current while this node has no replica that names the shard's leader.
 // It long-polls a follower, since a frozen leader would not say that it has been replaced.
 func (d *dispatcher) askForLeader() {
-	for turn := 0; d.ctx.Err() == nil; {
+	for turn, unanswered := 0, 0; d.ctx.Err() == nil; {
 		now, question := d.route.Load(), &forwardpb.LeaderHint{Shard: d.id}
 		if now.firstHand {
 			select {
@@ -39,6 +39,11 @@ func (d *dispatcher) askForLeader() {
 			node := nodes[turn%len(nodes)]
 			if hint = callNode(d.ctx, d.nodes, awaitLeaderStub, node, question); hint != nil && !proto.Equal(hint, question) {
 				d.update(func() { d.heard = hint })
+			}
+			if unanswered++; hint != nil {
+				unanswered = 0
+			} else if now.known && unanswered > len(nodes) { // The leader is one of them.
+				d.update(func() { d.heard = nil })
 			}
 			if hint.GetPeerAddress() == node.PeerAddress {
 				turn++

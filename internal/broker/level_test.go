@@ -58,14 +58,14 @@ func TestANodeThatIsCatchingUpGoesByTheLeadersLevel(t *testing.T) {
 	t.Cleanup(func() { _ = empty.Close() })
 	for level, want := range map[uint32][]string{0: nil, 2: nil, 3: {"send", "send", "send", "reschedule", "receive"}} {
 		leader, ctx := &leaderAt{level: level}, t.Context()
-		b := &Broker{router: routerTo(ctx, leader, empty), unanswered: &unansweredReporter{}, polling: ctx}
+		b := &Broker{router: routerTo(ctx, leader, empty), polling: ctx}
 		sendOf := func(message *apipb.Message) *apipb.SendRequest {
 			message.Id, message.Body = "id", append(message.Body, 'x')
 			return &apipb.SendRequest{Topic: "t", Messages: []*apipb.Message{message}}
 		}
 		_, replace := b.Send(ctx, sendOf(&apipb.Message{Keys: []string{"k"}, DelayMs: new(int64(1)), Replace: true}))
 		_, large := b.Send(ctx, sendOf(&apipb.Message{Body: make([]byte, limits.BodyBytes-1)}))
-		_, classic := b.SendClassic(ctx, sendOf(&apipb.Message{SendId: 1}))
+		_, _, classic := b.SendClassic(ctx, sendOf(&apipb.Message{SendId: 1}), false)
 		_, move := b.RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: "t", Handle: "key:k", DelayMs: new(int64(1))})
 		_, poll := b.Receive(ctx, &apipb.ReceiveRequest{Topic: "t", Group: "g", MaxMessages: 1, InvisibleMs: 60_000, SqlFilter: new("a = 1 = TRUE")})
 		for i, err := range []error{replace, large, classic, move, poll} {

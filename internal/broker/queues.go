@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/broker/deadline"
@@ -11,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/queuemap"
 )
 
 var (
@@ -38,9 +40,6 @@ func checkSource(topic, group string) error {
 }
 
 func checkQueue(queue *forwardpb.Queue) error {
-	if id := queue.GetQueue(); id >= limits.Queues || queue.GetTopic() == "" && id != 0 {
-		return fault.New(apipb.Code_BAD_REQUEST, "there is no queue %d; take the queues from the topic's route", id)
-	}
 	return cmp.Or(checkSource(queue.GetTopic(), queue.GetGroup()), limits.CheckClientID(queue.GetClientId()))
 }
 
@@ -58,7 +57,18 @@ func (c queueCalls) Pull(ctx context.Context, request *forwardpb.PullRequest) (*
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.stopping, cancel)()
-	response, err := pullUntil(ctx, c.router.shardOf(request.Queue.Topic), request, end)
+	queue := request.Queue
+	defer func() { request.Queue = queue }()
+	response, err := onQueues(ctx, c.router, use{topic: queue.Topic, group: queue.Group, creates: true}, func(ctx context.Context, parts queueParts) (*forwardpb.PullResponse, error) {
+		shard, local, err := parts.localQueue(queue)
+		if request.Queue = local; err != nil {
+			return nil, err
+		}
+		return pullUntil(ctx, shard, request, end)
+	})
+	for _, delivery := range response.GetDeliveries() {
+		delivery.Placement.Queue = queue.Queue
+	}
 	if c.stopping.Err() != nil && len(response.GetDeliveries()) == 0 {
 		return nil, errStopping
 	}
@@ -96,7 +106,14 @@ func (c queueCalls) Commit(ctx context.Context, request *forwardpb.CommitRequest
 	if err := checkQueue(request.Queue); err != nil {
 		return nil, err
 	}
-	return commitCall.call(ctx, c.router.shardOf(request.Queue.Topic), request)
+	names := use{topic: request.Queue.Topic, group: request.Queue.Group, creates: true}
+	return onQueues(ctx, c.router, names, func(ctx context.Context, parts queueParts) (*apipb.Empty, error) {
+		shard, local, err := parts.localQueue(request.Queue)
+		if err != nil {
+			return nil, err
+		}
+		return commitCall.call(ctx, shard, &forwardpb.CommitRequest{Queue: local, Offset: request.Offset})
+	})
 }
 
 // Position says where a consumer starts in a queue.
@@ -104,17 +121,45 @@ func (c queueCalls) Position(ctx context.Context, queue *forwardpb.Queue) (*forw
 	if err := checkQueue(queue); err != nil {
 		return nil, err
 	}
-	return queuePositionCall.call(ctx, c.router.shardOf(queue.Topic), queue)
+	position, err := onQueues(ctx, c.router, use{topic: queue.Topic, group: queue.Group}, func(ctx context.Context, parts queueParts) (*forwardpb.Position, error) {
+		shard, local, err := parts.localQueue(queue)
+		if err != nil {
+			return nil, err
+		}
+		return queuePositionCall.call(ctx, shard, local)
+	})
+	if unbornQueues(c.router, queue.Topic, err) > 0 {
+		return &forwardpb.Position{Offset: new(uint64)}, nil
+	}
+	return position, err
 }
 
 // SendBack fails a delivery. The message comes again through the retry queue or a poll, or is dead-lettered.
+// The offset is a queuemap.PhysicalOffset.
 func (c queueCalls) SendBack(ctx context.Context, request *forwardpb.SendBackRequest) (*apipb.Empty, error) {
 	err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group),
 		limits.CheckMillis(apipb.Code_BAD_REQUEST, "the wait before a retry", request.GetDelayMs(), 0, limits.LongestInvisible))
 	if err != nil {
 		return nil, err
 	}
-	return sendBackCall.call(ctx, c.router.shardOf(request.Topic), request)
+	return onShards(ctx, c.router, use{topic: request.Topic, group: request.Group}, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
+		place, offset := placeOfOffset(shards, request.TopicOffset)
+		if place < 0 {
+			return nil, fault.New(apipb.Code_BAD_REQUEST, "topic %q has no message at offset %d; send a message back as it came", request.Topic, request.TopicOffset)
+		}
+		local := request.CloneVT()
+		local.TopicOffset = offset
+		return sendBackCall.call(ctx, shards[place], local)
+	})
+}
+
+// placeOfOffset returns -1 for a physical offset that is on none of some shards.
+func placeOfOffset(shards []*dispatcher, physical uint64) (place int, offset uint64) {
+	if !shards[0].split() {
+		return 0, physical
+	}
+	id, offset := queuemap.SplitOffset(physical)
+	return slices.IndexFunc(shards, func(shard *dispatcher) bool { return shard.id == id }), offset
 }
 
 // Queues describes a topic's queues, with a group's position in each if one is named.
@@ -126,13 +171,87 @@ func (c queueCalls) Queues(ctx context.Context, request *forwardpb.QueuesRequest
 	if err != nil {
 		return nil, err
 	}
-	return describeQueuesCall.call(ctx, c.router.shardOf(request.Topic), request)
+	list, err := onQueues(ctx, c.router, use{topic: request.Topic, group: request.Group}, func(ctx context.Context, parts queueParts) (*forwardpb.QueueList, error) {
+		return describeParts(ctx, parts, request)
+	})
+	count := unbornQueues(c.router, request.Topic, err)
+	if request.GetQueue() >= count {
+		return list, err
+	}
+	list = &forwardpb.QueueList{}
+	for id := range count {
+		if request.Queue == nil || id == *request.Queue {
+			list.Queues = append(list.Queues, &forwardpb.QueueState{Queue: id})
+		}
+	}
+	return list, nil
 }
 
-// ReadMessages reads messages by their offsets in a topic, and changes no group's progress.
+func describeParts(ctx context.Context, parts queueParts, request *forwardpb.QueuesRequest) (*forwardpb.QueueList, error) {
+	var only *dispatcher
+	if request.Queue != nil {
+		shard, local, err := parts.find(*request.Queue)
+		if err != nil {
+			return nil, err
+		}
+		only, request = shard, &forwardpb.QueuesRequest{Topic: request.Topic, Group: request.Group, Queue: &local, FromMs: request.FromMs}
+	}
+	lists, errs := onEach(parts.shards, func(_ int, shard *dispatcher) (*forwardpb.QueueList, error) {
+		if only != nil && shard != only {
+			return nil, nil
+		}
+		return describeQueuesCall.call(ctx, shard, request)
+	})
+	if err := cmp.Or(errs...); err != nil {
+		return nil, err
+	}
+	return parts.JoinQueues(lists), nil
+}
+
+// ReadMessages reads messages by their physical offsets in a topic, and changes no group's progress.
 func (c queueCalls) ReadMessages(ctx context.Context, request *forwardpb.ReadRequest) (*forwardpb.ReadResponse, error) {
 	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckBatch("offsets", len(request.TopicOffsets))); err != nil {
 		return nil, err
 	}
-	return readMessagesCall.call(ctx, c.router.shardOf(request.Topic), request)
+	return onQueues(ctx, c.router, use{topic: request.Topic}, func(ctx context.Context, parts queueParts) (*forwardpb.ReadResponse, error) {
+		return readParts(ctx, parts, request)
+	})
+}
+
+// readParts asks one shard after another, so that it holds little more than one reply.
+func readParts(ctx context.Context, parts queueParts, request *forwardpb.ReadRequest) (*forwardpb.ReadResponse, error) {
+	offsets, order := make([][]uint64, len(parts.shards)), make(map[uint64]int)
+	for i, physical := range request.TopicOffsets {
+		if place, offset := placeOfOffset(parts.shards, physical); place >= 0 {
+			offsets[place], order[physical] = append(offsets[place], offset), i
+		}
+	}
+	orderOf := func(delivery *apipb.Delivery) int {
+		return order[queuemap.PhysicalOffset(delivery.Shard, delivery.Placement.TopicOffset)]
+	}
+	var found []*apipb.Delivery
+	for place, shard := range parts.shards {
+		if len(offsets[place]) == 0 {
+			continue
+		}
+		response, err := readMessagesCall.call(ctx, shard, &forwardpb.ReadRequest{Topic: request.Topic, TopicOffsets: offsets[place]})
+		if err != nil {
+			return nil, err
+		}
+		for _, delivery := range response.Deliveries {
+			delivery.Placement.Queue = parts.ID(place, delivery.Placement.Queue)
+		}
+		if found == nil {
+			found = response.Deliveries
+			continue
+		}
+		found = append(found, response.Deliveries...)
+		slices.SortFunc(found, func(a, b *apipb.Delivery) int { return orderOf(a) - orderOf(b) })
+		for i, bytes := 0, 0; i < len(found); i++ {
+			if bytes += found[i].SizeVT(); bytes > limits.ReplyBytes && i > 0 {
+				found = slices.Delete(found, i, len(found))
+			}
+		}
+	}
+	return &forwardpb.ReadResponse{Deliveries: found}, nil
 }

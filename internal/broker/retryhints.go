@@ -60,3 +60,57 @@ func (h *retryHints) elsewhere(request *apipb.SendRequest, chosen uint32) (shard
 	}
 	return 0, false
 }
+
+// warnPause gathers the hints of a connection that has closed with many sends open.
+const warnPause = 5 * time.Millisecond
+
+var expectRetriesStub = newStub(nodeMethods, forwardpb.NodeServer.ExpectRetries)
+
+// retryWarner gives every node the hints for this one's unanswered sends. A hint that is lost or late costs a duplicate.
+type retryWarner struct {
+	router *router
+
+	mu sync.Mutex
+	// waiting has the keys for each shard. It is nil unless run is running.
+	waiting map[uint32][]uint64
+}
+
+// warn does not wait.
+func (w *retryWarner) warn(shard uint32, sends []*forwardpb.UnansweredSend) {
+	keys := make([]uint64, len(sends))
+	for i, send := range sends {
+		keys[i] = retryKey(send.Topic, send.MessageId)
+	}
+	_, _ = w.router.nodes.local.ExpectRetries(w.router.ctx, &forwardpb.ExpectedRetries{Shard: shard, Keys: keys})
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.waiting == nil {
+		w.waiting = make(map[uint32][]uint64)
+		go w.run()
+	}
+	w.waiting[shard] = append(w.waiting[shard], keys[:min(len(keys), leader.UnansweredSends-len(w.waiting[shard]))]...)
+}
+
+func (w *retryWarner) run() {
+	r := w.router
+	for waiting := w.take(); len(waiting) > 0; waiting = w.take() {
+		for shard, keys := range waiting {
+			for _, node := range r.catalog().Members() {
+				if node.Id != r.nodes.selfID() { // A frozen node must delay no other.
+					go callNode(r.ctx, r.nodes, expectRetriesStub, node, &forwardpb.ExpectedRetries{Shard: shard, Keys: keys})
+				}
+			}
+		}
+		time.Sleep(warnPause)
+	}
+}
+
+func (w *retryWarner) take() map[uint32][]uint64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	taken := w.waiting
+	if w.waiting = nil; len(taken) > 0 {
+		w.waiting = make(map[uint32][]uint64)
+	}
+	return taken
+}

@@ -54,16 +54,6 @@ func (b *Broker) sendAmong(ctx context.Context, shards []*dispatcher, request *a
 	return b.strays.around(ctx, shards, place, request, func() (*apipb.SendResponse, error) { return sendCall.call(ctx, shards[place], request) })
 }
 
-// SendClassic is Send for messages that have each passed limits.CheckSend, with send ids.
-func (b *Broker) SendClassic(ctx context.Context, request *apipb.SendRequest) (*apipb.SendResponse, error) {
-	shard := b.router.shardOf(request.Topic)
-	if err := shard.checkBelowLevel3(ctx, func(level uint32) error { return limits.CheckSendLevel(request, level) }); err != nil {
-		return nil, err
-	}
-	// The send may be the retry of one that this node has yet to report.
-	return sendCall.callWith(ctx, shard, request, b.unanswered.report)
-}
-
 // fitLevel2 keeps a send within what a node of feature level 2 can take. It runs on the node
 // that took the call, because the leader may be such a node, and checks nothing again.
 func fitLevel2(request *apipb.SendRequest) (*apipb.SendRequest, error) {

@@ -21,9 +21,16 @@ var noteUnansweredCall = onLeader(forwardpb.LeaderServer.NoteUnanswered)
 
 // Unanswered says that a classic client is known to have got no OK for messages that may have
 // been stored, so that its retry is not stored as well. Say so once at most, and only after
-// SendClassic has returned: each report may drop one later send. It does not wait.
-func (b *Broker) Unanswered(topic string, messages []*apipb.Message) {
-	var sends []*forwardpb.UnansweredSend
+// SendClassic has returned, with its shard: each report may drop one later send. It does not wait.
+func (b *Broker) Unanswered(shard uint32, topic string, messages []*apipb.Message) {
+	sends := unansweredOf(topic, messages)
+	b.router.shard(shard).unanswered.add(sends, b.router)
+	if _, spread := b.PlaceOfClassic(topic, messages); spread {
+		b.retries.warn(shard, sends)
+	}
+}
+
+func unansweredOf(topic string, messages []*apipb.Message) (sends []*forwardpb.UnansweredSend) {
 	for _, message := range messages {
 		// A check may roll the first half message back before the retry's transaction has run.
 		if !message.Transactional {
@@ -32,30 +39,33 @@ func (b *Broker) Unanswered(topic string, messages []*apipb.Message) {
 			})
 		}
 	}
-	b.unanswered.add(sends)
+	return sends
 }
 
-// unansweredReporter tells the leader of unanswered sends, each at most once.
+// unansweredReporter tells a shard's leader of unanswered sends, each at most once.
 type unansweredReporter struct {
 	shard *dispatcher
-	added chan struct{}
 	// pending counts the sends that wait or are being reported.
 	pending atomic.Int64
 	// reporting makes a send wait for the report that another goroutine has begun.
 	reporting sync.Mutex
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// added is made, and run is started, for the first report.
+	added   chan struct{}
 	waiting []*forwardpb.UnansweredSend
 	newest  time.Time
 }
 
-func newUnansweredReporter(shard *dispatcher) *unansweredReporter {
-	return &unansweredReporter{shard: shard, added: make(chan struct{}, 1)}
-}
-
-func (r *unansweredReporter) add(sends []*forwardpb.UnansweredSend) {
+func (r *unansweredReporter) add(sends []*forwardpb.UnansweredSend, loops *router) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.added == nil {
+		r.added = make(chan struct{}, 1)
+		loops.mu.Lock()
+		loops.start(r.run)
+		loops.mu.Unlock()
+	}
 	sends = sends[:min(len(sends), leader.UnansweredSends-int(r.pending.Load()))]
 	r.waiting, r.newest = append(r.waiting, sends...), time.Now()
 	r.pending.Add(int64(len(sends)))
@@ -98,7 +108,7 @@ func (r *unansweredReporter) report(to *route) {
 			return
 		}
 		_, err := noteUnansweredCall.try(ctx, end, r.shard, to, leader.RequestID{}, request)
-		if code := fault.CodeOf(err); code == apipb.Code_NOT_LEADER || code == apipb.Code_UNAVAILABLE {
+		if code := fault.CodeOf(err); code == apipb.Code_NOT_LEADER || code == apipb.Code_UNAVAILABLE || code == apipb.Code_STALE_ROUTE {
 			r.mu.Lock()
 			r.waiting = slices.Concat(request.Sends, r.waiting)
 			r.mu.Unlock()

@@ -30,7 +30,11 @@ type rig struct {
 // newRig gives the source one broker, with the topic orders in two queues, and the group billing.
 func newRig(t *testing.T, nodes int) *rig {
 	t.Parallel()
-	r := &rig{Cluster: nodetest.Start(t, nodes), t: t}
+	return rigOn(t, nodetest.Start(t, nodes))
+}
+
+func rigOn(t *testing.T, c *nodetest.Cluster) *rig {
+	r := &rig{Cluster: c, t: t}
 	r.node = r.Nodes[0]
 	var addresses []string
 	for _, node := range r.Nodes {

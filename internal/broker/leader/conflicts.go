@@ -26,8 +26,12 @@ type conflictWatch struct {
 	// gauge has the label kind. It may be nil.
 	gauge *prometheus.GaugeVec
 
-	// groups belongs to update's caller.
-	groups map[string]*watchedGroup
+	// onlyIdle leaves the other conflicts to shard 0, since every shard has the same members.
+	onlyIdle func() bool
+
+	// groups and counted belong to update's caller. The leaders on one node share the gauge.
+	groups  map[string]*watchedGroup
+	counted map[apipb.ConflictKind]int
 
 	mu      sync.Mutex
 	doubled map[uint64]bool
@@ -56,6 +60,9 @@ func (w *conflictWatch) update(groups []plan.Roster, doubled map[uint64]bool) {
 			watched.members, watched.disagreements = group.Members, roster.Conflicts(group.Members)
 		}
 		for _, conflict := range slices.Concat(watched.disagreements, w.others(group)) {
+			if conflict.Kind != apipb.ConflictKind_CONFLICT_KIND_IDLE_BACKLOG && w.onlyIdle() {
+				continue
+			}
 			counts[conflict.Kind]++
 			if last, logged := watched.logged[conflict.Kind]; !logged || time.Since(last) >= conflictLogPeriod {
 				watched.logged[conflict.Kind] = time.Now()
@@ -65,9 +72,10 @@ func (w *conflictWatch) update(groups []plan.Roster, doubled map[uint64]bool) {
 	}
 	for number := range apipb.ConflictKind_name {
 		if kind := apipb.ConflictKind(number); kind != apipb.ConflictKind_CONFLICT_KIND_UNSPECIFIED && w.gauge != nil {
-			w.gauge.WithLabelValues(conflictWord(kind)).Set(float64(counts[kind]))
+			w.gauge.WithLabelValues(conflictWord(kind)).Add(float64(counts[kind] - w.counted[kind]))
 		}
 	}
+	w.counted = counts
 }
 
 // of returns a group's conflicts, each with its message.

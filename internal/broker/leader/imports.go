@@ -53,7 +53,7 @@ func (l *Leader) encodeImported(message *apipb.Message, topic string, config *ap
 	fingerprint := dedup.FingerprintOfSend(dedup.ContentOf(message), message.SendId)
 	// A classic producer's order is by queue, which a FIFO topic keeps with a message group.
 	if config.GetType() == apipb.TopicType_TOPIC_TYPE_FIFO && limits.TypeOf(message) == apipb.TopicType_TOPIC_TYPE_NORMAL {
-		if message, err = fitToTopic(message, topic, config, l.shard.Now); err != nil {
+		if message, err = fitToTopic(message, topic, config, 1, l.shard.Now); err != nil {
 			return nil, err
 		}
 	}

@@ -135,7 +135,8 @@ func New(ctx context.Context, config Config) *Leader {
 		queueReader: &queueReader{term: t, queues: queues, holders: &pullHolders{}, filters: newPlainFilters()},
 		evictions:   &evictionNotifier{term: t},
 		rosters: &rosterKeeper{
-			term: t, sessions: sessions, notices: newRosterNotifier(t), conflicts: &conflictWatch{logger: t.logger, gauge: config.Conflicts}, lockClock: config.LockClock,
+			term: t, sessions: sessions, notices: newRosterNotifier(t), lockClock: config.LockClock,
+			conflicts: &conflictWatch{logger: t.logger, gauge: config.Conflicts, onlyIdle: func() bool { return t.shardID() != 0 }},
 		},
 		overviewer: overviewer{term: t, board: config.Board},
 		topHolder:  &topHolder{term: t},

@@ -44,7 +44,11 @@ func (l *Leader) LeaveRoster(ctx context.Context, gone *statepb.LeaveRoster_Memb
 func (l *Leader) ListPeers(_ context.Context, request *forwardpb.PeersRequest) (*forwardpb.Peers, error) {
 	group, err := l.fsm.Plan().Roster(request.Group, l.shard.Now())
 	asker := group.Member(request.ClientId)
-	return &forwardpb.Peers{ClientIds: roster.Peers(group.Members, asker, group.UnchangedMillis >= roster.SettleMillis)}, err
+	peers := &forwardpb.Peers{ClientIds: roster.Peers(group.Members, asker, group.UnchangedMillis >= roster.SettleMillis)}
+	if l.IsSplit() {
+		peers.KnowsCaller, peers.Unconfirmed = asker != nil, l.rosters.unconfirmed(group, peers.ClientIds)
+	}
+	return peers, err
 }
 
 // LockQueues grants, renews or frees locks. A renewal is a write too: its commit proves that this

@@ -13,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/queuemap"
 )
 
 // Send proposes a batch. It needs no request id: the messages' ids make it idempotent.
@@ -74,9 +75,13 @@ func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, mes
 		return nil, nil, err
 	}
 	var config *apipb.TopicConfig
+	shards := uint32(1)
 	if slices.ContainsFunc(request.Messages, limits.IsClassic) {
 		// Apply refuses a topic that cannot be used.
 		config, _ = l.fsm.Query().TopicConfig(request.Topic)
+		if l.IsSplit() {
+			shards = l.fsm.Query().ShardCount(request.Topic)
+		}
 	}
 	produce := &statepb.Produce{Topic: request.Topic, Producer: request.ClientId, Messages: make([]*statepb.Produced, len(request.Messages))}
 	messages = make([]*apipb.Message, len(request.Messages))
@@ -85,7 +90,7 @@ func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, mes
 		if limits.IsClassic(message) {
 			content := dedup.ContentOf(message)
 			fingerprint = dedup.FingerprintOfSend(content, l.unanswered.idFor(sendKey{request.Topic, message.Id, content}, message.SendId, time.Now))
-			message, err = fitToTopic(message, request.Topic, config, l.shard.Now)
+			message, err = fitToTopic(message, request.Topic, config, shards, l.shard.Now)
 		} else if level >= 3 {
 			fingerprint = dedup.FingerprintOf(message, request.ClientId)
 		}
@@ -94,6 +99,10 @@ func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, mes
 		}
 		if err != nil {
 			return nil, nil, limits.InBatch(err, i, len(request.Messages))
+		}
+		if shards > 1 && message.Queue != nil { // The sender counts the queues of all shards.
+			_, local := queuemap.Layout{Shards: int(shards)}.Find(*message.Queue)
+			produce.Messages[i].Queue = &local
 		}
 		produce.Messages[i].Fingerprint, produce.Messages[i].ReplaceToken = uint64(fingerprint), filter.KeyToken(limits.ReplacedKey(message))
 	}

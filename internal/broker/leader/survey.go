@@ -26,13 +26,30 @@ type rosterKeeper struct {
 	// mu is held while a drop is proposed. So a heartbeat either prevents the drop, or sees its result.
 	mu     sync.Mutex
 	absent map[uint64]absence
+
+	// confirmed has the members that the last survey found, and those that have been heard since.
+	confirmedMu sync.Mutex
+	confirmed   map[uint64]bool
 }
 
 // heard notes a member's heartbeat.
 func (k *rosterKeeper) heard(key uint64) {
+	k.confirmedMu.Lock()
+	if k.confirmed == nil {
+		k.confirmed = make(map[uint64]bool)
+	}
+	k.confirmed[key] = true
+	k.confirmedMu.Unlock()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	delete(k.absent, key)
+}
+
+// unconfirmed returns those of some members that this leader has not lately found connected.
+func (k *rosterKeeper) unconfirmed(group plan.Roster, ids []string) []string {
+	k.confirmedMu.Lock()
+	defer k.confirmedMu.Unlock()
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return k.confirmed[MemberKey(group.Group, id, group.Member(id).User)] })
 }
 
 func (k *rosterKeeper) run() {
@@ -48,6 +65,9 @@ func (k *rosterKeeper) run() {
 		elapsed := time.Since(last)
 		last = last.Add(elapsed)
 		k.dropAbsent(groups, seen, elapsed)
+		k.confirmedMu.Lock()
+		k.confirmed = seen.present
+		k.confirmedMu.Unlock()
 		k.excuseIdle(groups)
 		k.conflicts.update(groups, seen.doubled)
 	}

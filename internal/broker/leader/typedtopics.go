@@ -15,7 +15,7 @@ const shardingKey = "__SHARDINGKEY"
 // fitToTopic gives a classic client's message its topic's type, since such a client knows no
 // types. It refuses a message that would lose its delay, replace, transaction or lite topic, or
 // gain one of the last two. It returns a copy if anything changes, because the call may be retried.
-func fitToTopic(message *apipb.Message, topic string, config *apipb.TopicConfig, now func() int64) (*apipb.Message, error) {
+func fitToTopic(message *apipb.Message, topic string, config *apipb.TopicConfig, shards uint32, now func() int64) (*apipb.Message, error) {
 	wanted, given := config.GetType(), limits.TypeOf(message)
 	if wanted == apipb.TopicType_TOPIC_TYPE_MIXED || wanted == given {
 		return message, nil
@@ -38,7 +38,7 @@ func fitToTopic(message *apipb.Message, topic string, config *apipb.TopicConfig,
 	switch wanted {
 	case apipb.TopicType_TOPIC_TYPE_NORMAL:
 	case apipb.TopicType_TOPIC_TYPE_FIFO:
-		fitted.MessageGroup = strconv.FormatUint(uint64(message.GetQueue()%limits.QueuesOf(topic, config)), 10)
+		fitted.MessageGroup = strconv.FormatUint(uint64(message.GetQueue()%(limits.QueuesOf(topic, config)*shards)), 10)
 	case apipb.TopicType_TOPIC_TYPE_DELAY:
 		fitted.DelayMs = new(int64)
 	case apipb.TopicType_TOPIC_TYPE_PRIORITY:

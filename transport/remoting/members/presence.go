@@ -25,6 +25,8 @@ const (
 	nodeMemberships = 100_000
 	// nodeSubscriptions bounds the topics of those pairs.
 	nodeSubscriptions = 1_000_000
+	// keptJoinBytes bounds what Joins has. A new shard learns of any other member from its next heartbeat.
+	keptJoinBytes = 16 << 20
 )
 
 // Presence knows which members of groups are connected to this node. It implements broker.ClassicConsumers.
@@ -34,8 +36,8 @@ type Presence struct {
 	mu      sync.Mutex
 	byGroup map[string]map[*serve.Conn]*membership
 	byConn  map[*serve.Conn]map[string]*membership
-	// count is of memberships, and topics of their subscriptions.
-	count, topics int
+	// count is of memberships, topics of their subscriptions, and joinBytes of their joins.
+	count, topics, joinBytes int
 	// departed has when each member left a connection by its own act, by broker.MemberKey.
 	departed map[uint64]time.Time
 	prunedAt time.Time
@@ -51,6 +53,8 @@ type membership struct {
 	kind        statepb.ConsumerKind
 	fingerprint uint64
 	topics      int
+	// join is nil beyond keptJoinBytes.
+	join *statepb.JoinRoster
 	// These are the times of its first and latest heartbeats, and of its latest request for locks.
 	first, last, locking time.Time
 	// startedMs is from that request.
@@ -107,6 +111,9 @@ func (p *Presence) set(conn *serve.Conn, namespace serve.Namespace, joins []*sta
 		}
 		m.kind, m.fingerprint, m.last = join.Consumer.Kind, join.Consumer.Fingerprint, now
 		p.topics, m.topics = p.topics-m.topics+len(join.Consumer.Subscriptions), len(join.Consumer.Subscriptions)
+		if p.joinBytes, m.join = p.joinBytes-m.join.SizeVT(), nil; p.joinBytes+join.SizeVT() <= keptJoinBytes {
+			p.joinBytes, m.join = p.joinBytes+join.SizeVT(), join
+		}
 		delete(p.departed, m.key)
 	}
 	p.publish(conn)
@@ -130,7 +137,7 @@ func (p *Presence) drop(conn *serve.Conn, group string, byClient bool) {
 	if delete(p.byGroup[group], conn); len(p.byGroup[group]) == 0 {
 		delete(p.byGroup, group)
 	}
-	p.count, p.topics = p.count-1, p.topics-m.topics
+	p.count, p.topics, p.joinBytes = p.count-1, p.topics-m.topics, p.joinBytes-m.join.SizeVT()
 	if p.prune(); byClient && len(p.departed) < nodeMemberships {
 		p.departed[m.key] = p.now()
 	}
@@ -211,6 +218,26 @@ func (p *Presence) where(group string, pick func(*membership) bool) (picked []*m
 		}
 	}
 	return picked
+}
+
+// Joins lists the latest heartbeat of each member that is not silent. The caller must not change them.
+func (p *Presence) Joins() (joins []*statepb.JoinRoster) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	latest, now := make(map[uint64]*membership, p.count), p.now()
+	for _, group := range p.byGroup {
+		for _, m := range group {
+			if other := latest[m.key]; now.Sub(m.last) < silenceTimeout && (other == nil || m.last.After(other.last)) {
+				latest[m.key] = m
+			}
+		}
+	}
+	for _, m := range latest {
+		if m.join != nil {
+			joins = append(joins, m.join)
+		}
+	}
+	return joins
 }
 
 // Attendance answers the leader's survey.

@@ -12,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/queuemap"
 	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/transport/remoting/record"
@@ -88,12 +89,12 @@ func (c messageCalls) offsetsOf(ctx context.Context, wanted search) (offsets []u
 			return nil, err
 		}
 		for _, found := range page.Found {
-			switch at := found.Delivery.VisibleMs; {
+			switch at, offset := found.Delivery.VisibleMs, queuemap.PhysicalOffset(found.Delivery.Shard, found.GetTopicOffset()); {
 			case found.State != apipb.MessageState_MESSAGE_STATE_VISIBLE || found.Delivery.Topic != wanted.find.Topic:
-			case wanted.after == strconv.FormatUint(found.GetTopicOffset(), 10):
+			case wanted.after == strconv.FormatUint(offset, 10):
 				wanted.after = ""
 			case wanted.after == "" && at >= wanted.fromMs && at <= wanted.toMs:
-				offsets = append(offsets, found.GetTopicOffset())
+				offsets = append(offsets, offset)
 			}
 		}
 		if wanted.find.Page = page.NextPage; page.NextPage == "" || len(offsets) >= wanted.most || len(offsets) > 0 && time.Now().After(end) {

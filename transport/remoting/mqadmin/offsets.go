@@ -21,7 +21,7 @@ type offsetCalls struct{ broker *broker.Broker }
 func (c offsetCalls) queuesOf(call *serve.Call, topic string, id *uint32) ([]*forwardpb.QueueState, error) {
 	request := &forwardpb.QueuesRequest{Topic: topic, Queue: id}
 	if group, isRetry := retryGroup(topic); isRetry {
-		request = &forwardpb.QueuesRequest{Group: group}
+		request = &forwardpb.QueuesRequest{Group: group, Queue: id}
 	} else if _, err := c.broker.DescribeTopic(call, &apipb.Name{Name: topic}); err != nil {
 		return nil, err // Queues would also answer for a topic that first use would create.
 	}

@@ -40,6 +40,9 @@ func (c topicCalls) put(call *serve.Call) (*remoting.Frame, error) {
 	if group, isRetry := retryGroup(request.Name); isRetry { // Every group has its retry queue.
 		return nil, limits.CheckGroup(group)
 	}
+	// Tools count the queues of all shards, and a topic's setting is for each.
+	parts := c.broker.Parts(call, request.Name)
+	*request.Config.Queues = uint32((uint64(*request.Config.Queues) + uint64(parts) - 1) / uint64(parts))
 	for attribute := range strings.SplitSeq(call.Request.Fields.Get("attributes"), ",") {
 		name, value, _ := strings.Cut(strings.TrimSpace(attribute), "=")
 		if err := setTopicAttribute(request.Config, name, value); err != nil {
@@ -127,7 +130,7 @@ type topicConfig struct {
 }
 
 func showTopic(shownName string, topic *apipb.Topic) topicConfig {
-	queues := limits.QueuesOf(topic.Name, topic.Config)
+	queues := limits.QueuesOf(topic.Name, topic.Config) * uint32(max(len(topic.Shards), 1))
 	return topicConfig{
 		Name: shownName, Read: queues, Write: queues, Perm: readWrite, FilterType: "SINGLE_TAG",
 		Attributes: map[string]string{"message.type": strings.TrimPrefix(topic.Config.GetType().String(), typePrefix)},
@@ -142,7 +145,7 @@ func (c topicCalls) config(call *serve.Call) (*remoting.Frame, error) {
 		return nil, err
 	}
 	if _, isRetry := retryGroup(name); isRetry {
-		return serve.ReplyJSON(showTopic(shown, &apipb.Topic{Config: &apipb.TopicConfig{Queues: new(uint32(1))}}))
+		return serve.ReplyJSON(showTopic(shown, &apipb.Topic{Config: &apipb.TopicConfig{Queues: new(c.broker.Parts(call, ""))}}))
 	}
 	topic, err := c.broker.DescribeTopic(call, &apipb.Name{Name: name})
 	if err != nil {

@@ -104,12 +104,12 @@ func TestAnUnansweredSendStandsForOneIdenticalSend(t *testing.T) {
 	c, n, _ := alone(t)
 	try := func(sendID uint64, body string, half bool) *apipb.SendRequest {
 		request := &apipb.SendRequest{Topic: "t", Messages: []*apipb.Message{{Id: "id", Body: []byte(body), SendId: sendID, Transactional: half}}}
-		if _, err := brokerOf(n).SendClassic(c.Context(), request); err != nil {
+		if _, _, err := brokerOf(n).SendClassic(c.Context(), request, false); err != nil {
 			t.Fatal(err)
 		}
 		return request
 	}
-	brokerOf(n).Unanswered("t", try(1, "a", false).Messages)
+	brokerOf(n).Unanswered(0, "t", try(1, "a", false).Messages)
 	try(2, "changed", false)
 	try(3, "a", false)
 	try(3, "a", false) // This is Ferry's own retry.
@@ -117,7 +117,7 @@ func TestAnUnansweredSendStandsForOneIdenticalSend(t *testing.T) {
 	try(4, "a", false)
 	expectBodies(t, c, "t", "a", "changed", "a")
 
-	brokerOf(n).Unanswered("t", try(5, "half", true).Messages)
+	brokerOf(n).Unanswered(0, "t", try(5, "half", true).Messages)
 	try(6, "half", true)
 	if open, err := n.Admin().ListTransactions(c.Context(), &apipb.TransactionsRequest{}); len(open.GetTransactions()) != 2 {
 		t.Fatalf("a retried half message must be a transaction of its own; there are %v (%v)", open, err)

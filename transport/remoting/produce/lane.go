@@ -23,11 +23,18 @@ const (
 	longestLinger = 10 * time.Millisecond
 )
 
-// lanes has a connection's sends that wait, by topic. A topic is there while a goroutine serves it.
+// lanes has a connection's sends that wait. A lane is there while a goroutine serves it.
 // The connection bounds how many sends are open.
 type lanes struct {
-	mu      sync.Mutex
-	byTopic map[string]*lane
+	mu    sync.Mutex
+	byKey map[laneKey]*lane
+}
+
+// laneKey is a whole topic, or one of its shards.
+type laneKey struct {
+	topic  string
+	place  int
+	spread bool
 }
 
 type lane struct {
@@ -49,21 +56,46 @@ func (l *lane) add(next *send) {
 func (l *lanes) add(to store, next *send) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.byTopic[next.topic] == nil {
-		if l.byTopic == nil {
-			l.byTopic = make(map[string]*lane)
-		}
-		topic := strings.Clone(next.topic)
-		l.byTopic[topic] = new(lane)
-		go l.serve(to, topic)
-	}
-	l.byTopic[next.topic].add(next)
+	l.addLocked(to, next)
 }
 
-func (l *lanes) serve(to store, topic string) {
+func (l *lanes) addLocked(to store, next *send) {
+	key := laneKey{topic: next.topic}
+	if l.byKey[key] == nil { // No send may overtake those that came before the topic's shards were known.
+		key.place, key.spread = to.PlaceOfClassic(next.topic, next.messages)
+	}
+	if l.byKey[key] == nil {
+		if l.byKey == nil {
+			l.byKey = make(map[laneKey]*lane)
+		}
+		key.topic = strings.Clone(key.topic)
+		l.byKey[key] = new(lane)
+		go l.serve(to, key)
+	}
+	l.byKey[key].add(next)
+}
+
+// spread deals a whole topic's lane out to its shards' lanes, if it has turned out to have several.
+func (l *lanes) spread(to store, key laneKey) (done bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	waiting := l.byKey[key].waiting
+	if key.spread || len(waiting) == 0 {
+		return false
+	} else if _, spread := to.PlaceOfClassic(key.topic, waiting[0].messages); !spread {
+		return false
+	}
+	delete(l.byKey, key)
+	for _, next := range waiting {
+		l.addLocked(to, next)
+	}
+	return true
+}
+
+func (l *lanes) serve(to store, key laneKey) {
 	for {
 		runtime.Gosched() // Let the frames that have been read join this proposal.
-		sends := l.take(topic)
+		sends := l.take(key)
 		if sends == nil {
 			return
 		}
@@ -71,17 +103,19 @@ func (l *lanes) serve(to store, topic string) {
 		if sends[0].call.Request.IsOneway() {
 			answered = 0
 		}
-		proposeSafely(to, sends)
-		l.linger(topic, answered, time.Since(began))
+		if proposeSafely(to, sends); l.spread(to, key) {
+			return
+		}
+		l.linger(key, answered, time.Since(began))
 	}
 }
 
 // linger waits briefly for the sends that follow those just answered. A busy client sends one for
 // each answer. Without the wait they would just miss the next proposal, so half of the client's
 // sends would always stand in the lane, and entries would be half as large.
-func (l *lanes) linger(topic string, answered int, took time.Duration) {
+func (l *lanes) linger(key laneKey, answered int, took time.Duration) {
 	l.mu.Lock()
-	lane := l.byTopic[topic]
+	lane := l.byKey[key]
 	if lane.awaited = len(lane.waiting) + answered; answered == 0 || lane.awaited < busySends || lane.bytes >= gatherBytes {
 		l.mu.Unlock()
 		return
@@ -96,12 +130,12 @@ func (l *lanes) linger(topic string, answered int, took time.Duration) {
 }
 
 // take removes the sends of one proposal, or else the lane.
-func (l *lanes) take(topic string) []*send {
+func (l *lanes) take(key laneKey) []*send {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	lane := l.byTopic[topic]
+	lane := l.byKey[key]
 	if len(lane.waiting) == 0 {
-		delete(l.byTopic, topic)
+		delete(l.byKey, key)
 		return nil
 	}
 	first, count, bytes := lane.waiting[0], 0, 0

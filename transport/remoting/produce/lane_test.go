@@ -19,7 +19,7 @@ func laneOf(each *send, count int) *lanes {
 	for range count {
 		waiting.add(each)
 	}
-	return &lanes{byTopic: map[string]*lane{"t": waiting}}
+	return &lanes{byKey: map[laneKey]*lane{{topic: "t"}: waiting}}
 }
 
 func TestOnlyABusyLaneLingers(t *testing.T) {
@@ -44,7 +44,7 @@ func TestOnlyABusyLaneLingers(t *testing.T) {
 					waiting.add(nil, each)
 				}
 			}).Stop()
-			if waiting.linger("t", test.answered, test.took); time.Since(began) != test.want {
+			if waiting.linger(laneKey{topic: "t"}, test.answered, test.took); time.Since(began) != test.want {
 				t.Errorf("%s: the lane lingered for %v, not %v", name, time.Since(began), test.want)
 			}
 		})
@@ -59,7 +59,7 @@ func TestAProposalOfBatchesStaysWithinALogEntry(t *testing.T) {
 		t.Fatal(err)
 	}
 	waiting, request := laneOf(&send{call: &serve.Call{}, messages: messages, bytes: weigh(messages)}, limits.ClientBatch/len(messages)), &apipb.SendRequest{}
-	for _, taken := range waiting.take("t") {
+	for _, taken := range waiting.take(laneKey{topic: "t"}) {
 		request.Messages = append(request.Messages, taken.messages...)
 	}
 	if size := request.SizeVT(); size > gatherBytes || size < gatherBytes/2 {

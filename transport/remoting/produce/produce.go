@@ -3,6 +3,7 @@
 // A connection's sends are checked one by one, in arrival order, and then wait in the lane of their
 // topic. A lane has one proposal in flight, and gathers all that waits into the next. So a topic gets
 // a connection's sends in order, and a slow topic delays no other. A busy lane lingers between proposals.
+// A topic of several shards has a lane for each, so that one which is down delays no other.
 //
 // Everything here is safe for concurrent use.
 package produce

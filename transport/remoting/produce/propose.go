@@ -23,8 +23,9 @@ var (
 
 // store is the part of the broker that lanes use.
 type store interface {
-	SendClassic(context.Context, *apipb.SendRequest) (*apipb.SendResponse, error)
-	Unanswered(topic string, messages []*apipb.Message)
+	SendClassic(_ context.Context, _ *apipb.SendRequest, gathered bool) (_ *apipb.SendResponse, tried uint32, _ error)
+	PlaceOfClassic(topic string, messages []*apipb.Message) (place int, spread bool)
+	Unanswered(shard uint32, topic string, messages []*apipb.Message)
 }
 
 // proposeSafely answers every send even after a panic, so that the lane goes on.
@@ -56,7 +57,7 @@ func propose(to store, sends []*send) {
 	if ctx.Request.IsOneway() {
 		ctx = sends[len(sends)-1].call
 	}
-	response, err := to.SendClassic(ctx, request)
+	response, tried, err := to.SendClassic(ctx, request, len(sends) > 1)
 	if code := serve.CodeOf(err); err != nil && len(sends) > 1 && code != remoting.Unavailable && code != remoting.TopicNotFound {
 		// A refusal stores nothing, and may be the fault of one send.
 		propose(to, sends[:len(sends)/2])
@@ -65,7 +66,7 @@ func propose(to store, sends []*send) {
 	}
 	receipts := response.GetReceipts()
 	for _, s := range sends {
-		if err != nil {
+		if s.tried = tried; err != nil {
 			s.fail(to, err)
 			continue
 		}

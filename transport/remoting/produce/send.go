@@ -5,6 +5,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/queuemap"
 	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
@@ -21,14 +22,16 @@ type send struct {
 	messages []*apipb.Message
 	// sender is set for a transaction: see broker.GroupSender.
 	sender string
-	queue  int32
-	bytes  int
-	batch  bool
+	// tried is the shard that it was last sent to.
+	tried uint32
+	queue int32
+	bytes int
+	batch bool
 }
 
 func (s *send) fail(to store, err error) {
 	if fault.CodeOf(err) == apipb.Code_OUTCOME_UNKNOWN && !s.call.Request.IsOneway() {
-		to.Unanswered(s.topic, s.messages)
+		to.Unanswered(s.tried, s.topic, s.messages)
 	}
 	s.call.Finish(nil, fault.HideHolder(err, s.caller.SeesHolder))
 }
@@ -41,7 +44,7 @@ func (s *send) succeed(to store, receipts []*apipb.Receipt) {
 	}
 	s.call.OnWritten(func(maybe bool) {
 		if !maybe {
-			to.Unanswered(s.topic, s.messages)
+			to.Unanswered(s.tried, s.topic, s.messages)
 		}
 	})
 	s.call.Finish(s.answer(receipts), nil)
@@ -55,9 +58,9 @@ func (s *send) answer(receipts []*apipb.Receipt) *remoting.Frame {
 		}
 		offset := int64(noOffset)
 		if receipt.Placement != nil {
-			offset = int64(receipt.Placement.TopicOffset)
+			offset = int64(queuemap.PhysicalOffset(s.tried, receipt.Placement.TopicOffset))
 		} else if receipt.Offset != nil && s.messages[i].LiteTopic == "" {
-			offset = int64(*receipt.Offset)
+			offset = int64(queuemap.PhysicalOffset(s.tried, *receipt.Offset))
 		}
 		ids = remoting.AppendOffsetID(ids, s.call.Conn.Host(), offset)
 	}

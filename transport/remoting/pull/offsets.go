@@ -10,12 +10,6 @@ import (
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
 
-// predates5 reports whether a call is from a language's client that gives a version before 5.0, as all of Go's do.
-func predates5(call *serve.Call, language string) bool {
-	const version5 = 412
-	return call.Request.Language == language && call.Request.Version > 0 && call.Request.Version < version5
-}
-
 func (h handlers) position(call *serve.Call) (*remoting.Frame, error) {
 	fields := call.Read()
 	queue, err := admitQueue(call, &fields)
@@ -25,7 +19,7 @@ func (h handlers) position(call *serve.Call) (*remoting.Frame, error) {
 	}
 	switch {
 	// Such a client takes even a lasting refusal to mean that the group is new, and skips to the end.
-	case err != nil && predates5(call, "JAVA"):
+	case err != nil && call.Predates5("JAVA"):
 		return nil, serve.HangUp(err)
 	case err != nil:
 		return nil, err

@@ -19,7 +19,7 @@ func (h handlers) sendBack(call *serve.Call) (*remoting.Frame, error) {
 		_, err = h.broker.SendBack(call, request)
 	}
 	// Go takes any reply as success. If its grant came back before its leases lapse, it would commit past the message.
-	if serve.CodeOf(err) == remoting.NoPermission && predates5(call, "GO") {
+	if serve.CodeOf(err) == remoting.NoPermission && call.Predates5("GO") {
 		return nil, serve.HangUp(err)
 	}
 	return nil, err

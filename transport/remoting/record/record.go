@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/queuemap"
 	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
@@ -89,8 +90,9 @@ func (w Writer) Message(delivery *apipb.Delivery, extra ...string) remoting.Mess
 		place = &apipb.Placement{QueueOffset: delivery.Offset, TopicOffset: delivery.Offset}
 	}
 	record := remoting.Message{
-		Topic: w.shown(delivery.Topic), Queue: int32(place.Queue), QueueOffset: int64(place.QueueOffset), PhysicalOffset: int64(place.TopicOffset),
-		Flag: message.Flag, SysFlag: w.SysFlag, Body: message.Body, BornMs: cmp.Or(message.BornMs, delivery.StoredMs),
+		Topic: w.shown(delivery.Topic), Queue: int32(place.Queue), QueueOffset: int64(place.QueueOffset),
+		PhysicalOffset: int64(queuemap.PhysicalOffset(delivery.Shard, place.TopicOffset)),
+		Flag:           message.Flag, SysFlag: w.SysFlag, Body: message.Body, BornMs: cmp.Or(message.BornMs, delivery.StoredMs),
 		// RocketMQ stores a delayed message again when it is due, and tools search by that time.
 		StoreMs: cmp.Or(delivery.VisibleMs, delivery.StoredMs), StoreHost: w.StoreHost,
 		ReconsumeTimes: int32(delivery.Origin.GetAttempts()),
@@ -135,7 +137,7 @@ func (w Writer) appendHistory(own []byte, delivery *apipb.Delivery, record *remo
 	}
 	var retryTopic, originID string
 	if origin := delivery.Origin; origin != nil {
-		retryTopic, originID = w.shown(origin.Topic), remoting.OffsetID(w.StoreHost, int64(origin.Offset))
+		retryTopic, originID = w.shown(origin.Topic), remoting.OffsetID(w.StoreHost, int64(queuemap.PhysicalOffset(delivery.Shard, origin.Offset)))
 		own = remoting.AppendProperty(own, remoting.PropertyDeadLetterTopic, retryTopic)
 		own = remoting.AppendProperty(own, remoting.PropertyDeadLetterID, delivery.Message.GetId())
 	}

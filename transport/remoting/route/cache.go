@@ -58,7 +58,7 @@ func (c *nodeCache) get(ctx context.Context) *view {
 func (c *nodeCache) refresh() (any, error) {
 	ctx, cancel := context.WithTimeout(c.env.Context, probeTimeout)
 	defer cancel()
-	next := &datedView{}
+	next := &datedView{view: view{split: c.env.Broker != nil && c.env.Broker.Split()}}
 	var resolving sync.WaitGroup
 	self := c.env.Host.Identity().Member
 	if host, _, _ := net.SplitHostPort(self.Address); isWildcard(host) {

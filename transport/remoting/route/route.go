@@ -4,6 +4,7 @@
 // call gives. The first name has all the queues that consumers read, and points at the leader.
 // The others point at other nodes, and have the same queues for writing only. So a producer has
 // another name to try when a node dies, and a hash over all its queues still picks one queue id.
+// The queues of a topic's shards are numbered as one run, which package queuemap defines.
 //
 // A Router is safe for concurrent use.
 package route
@@ -87,7 +88,10 @@ func (r *Router) queuesOf(call *serve.Call, topic string) (int32, error) {
 		if err == nil {
 			_, err = r.env.Broker.GroupConfig(call, group)
 		}
-		return 1, asMissingTopic(err)
+		if err != nil {
+			return 0, asMissingTopic(err)
+		}
+		return int32(r.env.Broker.Parts(call, "")), nil
 	}
 	switch topic {
 	case serve.ReplyTopic:
@@ -102,7 +106,10 @@ func (r *Router) queuesOf(call *serve.Call, topic string) (int32, error) {
 		}
 	}
 	config, err := r.env.Broker.TopicConfig(call, topic)
-	return int32(limits.QueuesOf(topic, config)), err
+	if err != nil {
+		return 0, err
+	}
+	return int32(limits.QueuesOf(topic, config) * r.env.Broker.Parts(call, topic)), nil
 }
 
 // asMissingTopic turns a missing group into the one refusal that clients expect of a name server.

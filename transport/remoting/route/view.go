@@ -15,6 +15,8 @@ type view struct {
 	nodes []cluster.Presence
 	// peerIPs are those of this node's own peer address.
 	peerIPs []netip.Addr
+	// split says that shards may serve on nodes that are no majority of the cluster.
+	split bool
 }
 
 // addresses lists the nodes that a client should call, the best first. There is at least one.
@@ -40,7 +42,8 @@ func (v *view) usable() []cluster.Presence {
 	usable := v.where(func(node cluster.Presence) bool {
 		return serves(node) && node.Led && node.Trouble != apipb.Trouble_TROUBLE_LAGGING
 	})
-	connected := v.majority(func(node cluster.Presence) bool { return node.Up })
+	connected := v.majority(func(node cluster.Presence) bool { return node.Up }) ||
+		v.split && len(v.where(func(node cluster.Presence) bool { return node.Up && !node.Self })) > 0
 	if len(usable) == 0 && connected {
 		usable = v.where(serves) // An election is under way.
 	}

@@ -73,6 +73,9 @@ func (c *Call) MayBeOneway() bool {
 	return c.Request.IsOneway()
 }
 
+// Predates5 reports whether the call is from a language's client that gives a version before 5.0, as all of Go's do.
+func (c *Call) Predates5(language string) bool { return predates5(&c.Request, language) }
+
 // OnWritten has a function called once the reply has been written, or never will be. Its argument is
 // false if the client surely did not get the reply, as for a oneway call. The function must not wait.
 func (c *Call) OnWritten(then func(maybe bool)) { c.onWritten = then }
@@ -88,11 +91,12 @@ func (c *Call) Finish(reply *remoting.Frame, err error) {
 	}
 	conn := c.Conn
 	conn.server.observer.ended(c, err)
+	how := refusalOf(&c.Request, err, conn.server.split)
 	switch {
-	case c.Request.IsOneway():
+	case c.Request.IsOneway() || how == bySilence:
 		c.written(false)
 		c.memory.End()
-	case err != nil && hangsUp(&c.Request, err):
+	case how == byHangingUp:
 		c.written(false)
 		c.memory.End()
 		conn.Close()
@@ -103,6 +107,9 @@ func (c *Call) Finish(reply *remoting.Frame, err error) {
 			time.AfterFunc(flushTime, conn.Close)
 		}
 		answer := c.answer(reply, err)
+		if how == byEmptySuccess {
+			answer.Code = remoting.Success
+		}
 		c.memory.Writing(len(answer.Body))
 		conn.out.add(outgoing{frame: answer, call: c})
 	}

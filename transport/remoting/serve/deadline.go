@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	brokerdeadline "github.com/ferrymq/ferry/internal/broker/deadline"
 )
 
 // Requests carry no deadline. Most clients wait 3 s in all, for up to three tries.
@@ -14,7 +16,7 @@ const (
 	callTimeout = 30 * time.Second
 	// A call gives up once its node has had no leader for electionWait, and it has waited for shortestWait.
 	// The first outlasts an election. The second lets all three tries reach a node in 3 s.
-	electionWait = 2200 * time.Millisecond
+	electionWait = brokerdeadline.ElectionWait
 	shortestWait = 800 * time.Millisecond
 	recheckEvery = 100 * time.Millisecond
 )

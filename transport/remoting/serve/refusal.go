@@ -106,6 +106,38 @@ func mayPass(err error) bool {
 	return code == remoting.Unavailable || code == remoting.SystemBusy || label == apipb.Code_INTERNAL.String() || label == apipb.Code_DAMAGED.String()
 }
 
+// manner is how a client is told of an error.
+type manner int
+
+const (
+	byAnswer manner = iota
+	byHangingUp
+	// bySilence lets the call time out.
+	bySilence
+	// byEmptySuccess makes Java throw, as the reply lacks a field that it needs.
+	byEmptySuccess
+)
+
+// refusalOf keeps a connection open for an error that may be one shard's, as the other shards' pulls share it.
+func refusalOf(request *remoting.Frame, err error, split func() bool) manner {
+	switch position := request.Code == remoting.QueryConsumerOffset; {
+	case err == nil || !hangsUp(request, err):
+		return byAnswer
+	case !position && request.Code != remoting.SendBack || !mayPass(err) || !split():
+		return byHangingUp
+	case position && predates5(request, "JAVA"):
+		return byEmptySuccess
+	case request.Language == "JAVA" || position && isFromGo(request):
+		return byAnswer
+	}
+	return bySilence
+}
+
+func predates5(request *remoting.Frame, language string) bool {
+	const version5 = 412
+	return request.Language == language && request.Version > 0 && request.Version < version5
+}
+
 // hangsUp reports whether an error must close the connection. After an error to a position, Java 4.9 skips
 // to the queue's end. Go takes any reply to a send-back as success, and drops its queues if it gets no members.
 func hangsUp(request *remoting.Frame, err error) bool {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/broker"
+	brokerdeadline "github.com/ferrymq/ferry/internal/broker/deadline"
 	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -96,11 +97,11 @@ type Server struct {
 // New starts a server. It sets env.Context, and has handlers fill in the table.
 func New(env Env, handlers func(Env, Table)) *Server {
 	s := &Server{started: time.Now(), observer: observer{env.Metrics, env.Logger, clients.NewProblems(env.Logger, env.Metrics.ClientProblems)}}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.ctx, s.cancel = context.WithCancel(brokerdeadline.Impatient(context.Background()))
 	env.Context = s.ctx
 	s.config = config{env, Table{}}
 	s.leaderless = func() time.Duration {
-		if lost := s.lostLeader.Load(); lost != nil {
+		if lost := s.lostLeader.Load(); lost != nil && !s.split() { // Otherwise the broker watches each call's shard.
 			return time.Since(*lost)
 		}
 		return 0
@@ -109,6 +110,8 @@ func New(env Env, handlers func(Env, Table)) *Server {
 	s.running.Go(s.watch)
 	return s
 }
+
+func (s *Server) split() bool { return s.config.Broker != nil && s.config.Broker.Split() }
 
 // Serve takes over a connection, and returns at once.
 func (s *Server) Serve(socket listener.Accepted) {
