@@ -5,9 +5,11 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/nemesis"
@@ -48,7 +50,10 @@ func (t *testRun) analyze(ctx context.Context) {
 	}
 	if healthy {
 		t.checkTombstones(ctx)
-		t.checkReplicas(ctx)
+		if placement, err := t.lab.AwaitSettled(ctx); !t.failIf("service-resumes", err) {
+			t.report(nemesis.CheckPlacement(ctx, t.lab, placement))
+			t.checkReplicas(ctx, placement)
+		}
 	}
 	for _, node := range t.lab.All() {
 		t.addCounters(ctx, node)
@@ -82,13 +87,7 @@ func (t *testRun) drain(ctx context.Context) {
 func (t *testRun) checkTombstones(ctx context.Context) {
 	var anomalies []history.Anomaly
 	lab.Within(ctx, lab.Timeout, func() bool {
-		counts := map[string]float64{}
-		for _, node := range t.lab.Nodes {
-			if count, reported := node.Scrape(ctx)["ferry_lite_tombstones"]; reported {
-				counts[node.Name] = count
-			}
-		}
-		if anomalies = nodecheck.Tombstones(lab.Names(t.lab.Nodes), counts); anomalies != nil {
+		if anomalies = nodecheck.Tombstones(t.countTombstones(ctx)); anomalies != nil {
 			lab.Sleep(ctx, 200*time.Millisecond)
 		}
 		return anomalies == nil
@@ -96,8 +95,26 @@ func (t *testRun) checkTombstones(ctx context.Context) {
 	t.report(anomalies)
 }
 
+// countTombstones goes by node, or in a split cluster by shard, since there only a leader reports them.
+func (t *testRun) countTombstones(ctx context.Context) (names []string, counts map[string]float64) {
+	counts = map[string]float64{}
+	for _, shard := range t.lab.Shards() {
+		for _, node := range t.lab.Nodes {
+			name := node.Name
+			if t.lab.Split() {
+				name = shard.String()
+			}
+			names = append(names, name)
+			if count, reported := node.ScrapeGroup(ctx, shard)["ferry_lite_tombstones"]; reported {
+				counts[name] += count
+			}
+		}
+	}
+	return slices.Compact(names), counts
+}
+
 // checkReplicas retries when a node did not answer, but never after two hashes have differed.
-func (t *testRun) checkReplicas(ctx context.Context) {
+func (t *testRun) checkReplicas(ctx context.Context, placement *apipb.ShardList) {
 	ctx, cancel := context.WithTimeout(ctx, verifyLimit)
 	defer cancel()
 	var anomalies []history.Anomaly
@@ -105,6 +122,8 @@ func (t *testRun) checkReplicas(ctx context.Context) {
 		result, err := t.lab.Verify(ctx)
 		if anomalies = nodecheck.Replicas(lab.Names(t.lab.Nodes), result); err != nil {
 			anomalies = nodecheck.Failed("replicas-agree", "%v", err)
+		} else if ofShards := nodecheck.ShardReplicas(placement, result); ofShards != nil {
+			anomalies = ofShards
 		}
 		if anomalies == nil || result.Diverged() {
 			break

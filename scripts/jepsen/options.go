@@ -22,14 +22,14 @@ import (
 
 type options struct {
 	workloads, faults, scenario     string
-	nodes                           int
+	nodes, shards                   int
 	duration                        time.Duration
 	seed                            uint64
 	sizes                           nemesis.Sizes
 	raftLog                         string
 	out, ferry                      string
 	list, matrix, expectCorrections bool
-	secured                         bool
+	secured, moving                 bool
 
 	// plan is derived from faults or scenario.
 	plan nemesis.Plan
@@ -43,7 +43,9 @@ func parseOptions(args []string) (options, error) {
 	flags.StringVar(&o.scenario, "scenario", "", "the `name` of a scenario, in place of --faults")
 	flags.StringVar(&o.raftLog, "raft-log", "segments", "the nodes' `store` for Raft's log: segments or bolt")
 	flags.BoolVar(&o.secured, "secured", false, "use TLS and users (default: only with --faults mixed)")
-	flags.IntVar(&o.nodes, "nodes", 3, "3 or 5")
+	flags.IntVar(&o.nodes, "nodes", 3, "3 or 5; with several shards, 5 to 9, and 6 by default")
+	flags.IntVar(&o.shards, "shards", 1, "how many shards the cluster has, up to 8")
+	flags.BoolVar(&o.moving, "moving", false, "keep replicas moving during the faults (default: only with --faults mixed and several shards)")
 	flags.DurationVar(&o.duration, "duration", 30*time.Second, "how long the faults go on, or longer if each has not had a turn")
 	flags.Uint64Var(&o.seed, "seed", 0, "decides the faults and the workloads' choices (default: a fresh one)")
 	flags.StringVar(&o.out, "out", "", "an empty or new `folder` for the report and the logs (default: one under bin/jepsen)")
@@ -63,10 +65,19 @@ func parseOptions(args []string) (options, error) {
 	}
 	given := map[string]bool{}
 	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	if o.shards > 1 && !given["nodes"] {
+		o.nodes = 6
+	}
 	switch {
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("%q is not a flag; --help lists them", flags.Arg(0))
-	case o.nodes != 3 && o.nodes != 5:
+	case o.shards < 1 || o.shards > 8:
+		return o, fmt.Errorf("--shards is %d, and must be from 1 to 8", o.shards)
+	case o.shards > 1 && (o.nodes < 5 || o.nodes > 9):
+		return o, fmt.Errorf("--nodes is %d, and with several shards must be from 5 to 9", o.nodes)
+	case o.moving && o.shards == 1:
+		return o, errors.New("--moving needs --shards above 1")
+	case o.shards == 1 && o.nodes != 3 && o.nodes != 5:
 		return o, fmt.Errorf("--nodes is %d, and must be 3 or 5", o.nodes)
 	case o.raftLog != "segments" && o.raftLog != "bolt":
 		return o, fmt.Errorf("--raft-log is %q, and must be segments or bolt", o.raftLog)
@@ -83,10 +94,13 @@ func parseOptions(args []string) (options, error) {
 	if !given["secured"] {
 		o.secured = o.scenario == "" && o.faults == "mixed"
 	}
+	if !given["moving"] {
+		o.moving = o.shards > 1 && o.scenario == "" && o.faults == "mixed" && !o.matrix
+	}
 	if err := o.choosePlan(); err != nil {
 		return o, err
 	}
-	o.plan.Corrections = o.expectCorrections
+	o.plan.Corrections, o.plan.Moves = o.expectCorrections, o.moving
 	if o.plan.Measures && !given["workload"] {
 		o.workloads = "queue"
 	}
@@ -111,13 +125,15 @@ func parseSize(text string) (int64, error) {
 
 func (o *options) choosePlan() (err error) {
 	if o.scenario == "" {
-		o.plan, err = nemesis.ParsePlan(o.faults)
+		if o.plan, err = nemesis.ParsePlan(o.faults); err == nil {
+			o.plan, err = o.plan.For(o.shards)
+		}
 		return err
 	}
 	for _, scenario := range nemesis.Scenarios(o.sizes) {
 		if scenario.Name == o.scenario {
-			o.plan = scenario.Plan
-			return nil
+			o.plan, err = scenario.Plan.For(o.shards)
+			return err
 		}
 	}
 	return fmt.Errorf("there is no scenario %q; --list shows them", o.scenario)
@@ -170,6 +186,9 @@ func (o options) args() []string {
 		args = []string{"--scenario", o.scenario}
 	}
 	args = append(args, "--secured="+strconv.FormatBool(o.secured), "--raft-log", o.raftLog, "--workload", o.workloads, "--nodes", strconv.Itoa(o.nodes), "--duration", o.duration.String(), "--seed", strconv.FormatUint(o.seed, 10))
+	if o.shards > 1 {
+		args = append(args, "--shards", strconv.Itoa(o.shards), "--moving="+strconv.FormatBool(o.moving))
+	}
 	if o.expectCorrections {
 		args = append(args, "--expect-corrections")
 	}

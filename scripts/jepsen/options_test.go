@@ -16,6 +16,11 @@ func TestBadUsageIsRefused(t *testing.T) {
 		"--scenario calm":                   `no scenario "calm"`,
 		"--scenario failover --faults kill": "neither",
 		"--matrix --faults none":            "needs some faults",
+		"--shards 0":                        "from 1 to 8",
+		"--shards 2 --nodes 3":              "from 5 to 9",
+		"--moving":                          "--shards above 1",
+		"--faults kill,move":                "move-replica needs --shards above 1",
+		"--shards 2 --scenario catch-up":    "needs --shards 1",
 		"mixed":                             "not a flag",
 	} {
 		if _, err := parseOptions(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
@@ -25,13 +30,14 @@ func TestBadUsageIsRefused(t *testing.T) {
 }
 
 func TestPrintedCommandRepeatsTheRun(t *testing.T) {
-	for _, args := range []string{"", "--secured=false", "--faults kill --secured", "--faults kill --nodes 5 --expect-corrections", "--scenario catch-up --bytes 1GiB", "--scenario failover --kills 3"} {
+	for _, args := range []string{"", "--secured=false", "--faults kill --secured", "--faults kill --nodes 5 --expect-corrections", "--scenario catch-up --bytes 1GiB", "--scenario failover --kills 3",
+		"--shards 3", "--shards 2 --nodes 5 --faults kill --moving", "--shards 2 --scenario split"} {
 		first, err := parseOptions(strings.Fields(args))
 		if err != nil {
 			t.Fatal(err)
 		}
 		second, err := parseOptions(first.args())
-		if err != nil || second.command() != first.command() || second.sizes != first.sizes || second.secured != first.secured {
+		if err != nil || second.command() != first.command() || second.sizes != first.sizes || second.secured != first.secured || second.moving != first.moving {
 			t.Errorf("%q became %q, and then %q (%v)", args, first.command(), second.command(), err)
 		}
 	}

@@ -36,10 +36,10 @@ func runInside(ctx context.Context, o options) (code int, err error) {
 	}
 	// A stopping node waits for its classic clients' next route, which here comes sooner than by default.
 	flags := append(o.plan.ServeFlags(), "--raft-log", o.raftLog, "--classic-linger", classic.RoutePeriod.String())
-	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, Secured: o.secured, ServeFlags: flags}
+	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, Shards: o.shards, Secured: o.secured, ServeFlags: flags}
 	if !o.plan.Measures {
-		// A volume uses memory only for what is written. A longer run stores more.
-		config.VolumeBytes = 1<<30 + int64(o.duration.Minutes())*(64<<20)
+		// A volume uses memory only for what is written. A longer run stores more, and so does each replica.
+		config.VolumeBytes = int64(1+o.shards)<<29 + int64(o.duration.Minutes())*(64<<20)
 	}
 	t := &testRun{options: o, run: report.Run{Command: o.command(), Seed: o.seed, Nodes: o.nodes, Counters: map[string]float64{}}}
 	if t.lab, err = lab.New(sandbox, config); err != nil {
@@ -100,9 +100,14 @@ func (t *testRun) setUp(ctx context.Context) (err error) {
 	if err := t.lab.Form(ctx); err != nil {
 		return err
 	}
+	if !t.plan.Splits {
+		if err := t.lab.Grow(ctx); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, lab.Timeout)
 	defer cancel()
-	env := workload.Env{Addresses: t.lab.Addresses, CLI: t.lab.CLI, Recorder: &t.recorder, Seed: t.seed, Gate: &t.lab.Gate}
+	env := workload.Env{Addresses: t.lab.Addresses, CLI: t.lab.CLI, Recorder: &t.recorder, Seed: t.seed, Shards: len(t.lab.Shards()), Gate: &t.lab.Gate}
 	if t.secured {
 		if env.Security, err = t.addUsers(ctx); err != nil {
 			return err

@@ -29,6 +29,8 @@ type Message struct {
 	Priority int    `json:"priority,omitempty"`
 	// Replace cancels the pending timers that have its Key.
 	Replace bool `json:"replace,omitempty"`
+	// FirstKey, if set, comes before Key, and so chooses a timer's shard.
+	FirstKey string `json:"first_key,omitempty"`
 	// ContentID, if set, seeds the content in place of ID.
 	ContentID string `json:"like,omitempty"`
 }
@@ -39,7 +41,7 @@ type Send struct {
 	Messages []Message `json:"messages"`
 }
 
-// Receipt is the broker's result for one message of a send.
+// Receipt is the broker's result for one message of a send. The protocol does not say which shard has it.
 type Receipt struct {
 	Offset      int64  `json:"offset"`
 	Handle      string `json:"handle,omitempty"`
@@ -69,7 +71,9 @@ func (f Filter) Matches(m Message) bool { return len(f.Tags) == 0 || slices.Cont
 // Delivery is one message under one lease.
 type Delivery struct {
 	Message
-	// Offset counts within the lite topic, if there is one.
+	// Shard is the one that the handle names.
+	Shard uint32 `json:"shard,omitempty"`
+	// Offset counts within the lite topic, if there is one, and else within the shard.
 	Offset  int64 `json:"offset"`
 	Attempt int   `json:"attempt"`
 	// Stored is in cluster time.
@@ -79,13 +83,14 @@ type Delivery struct {
 
 // Lease returns the delivery's identity.
 func (d Delivery) Lease() Lease {
-	return Lease{ID: d.ID, Offset: d.Offset, Attempt: d.Attempt, Handle: d.Handle}
+	return Lease{ID: d.ID, Shard: d.Shard, Offset: d.Offset, Attempt: d.Attempt, Handle: d.Handle}
 }
 
 // Lease identifies a delivery. Offset distinguishes redriven copies, and Handle distinguishes deliveries that
 // share an attempt number.
 type Lease struct {
 	ID      string `json:"id"`
+	Shard   uint32 `json:"shard,omitempty"`
 	Offset  int64  `json:"offset"`
 	Attempt int    `json:"attempt"`
 	Handle  string `json:"-"`

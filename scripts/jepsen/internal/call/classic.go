@@ -10,15 +10,19 @@ type Queue struct {
 	ID    int    `json:"queue"`
 }
 
-// Retries names a group's retry topic, which has one queue.
+// Retries names a group's retry topic, which has one queue for each shard.
 func Retries(group string) string { return "%RETRY%" + group }
+
+// TopicOffset is the number by which a classic client knows an offset on one of a topic's shards.
+func TopicOffset(shard uint32, offset int64) int64 { return int64(shard)<<56 | offset }
 
 // Placed is one stored copy of a message. A classic send is not idempotent, so an id may have several.
 type Placed struct {
 	Message
 	// Topic is the message's own, even if it came from a retry queue.
-	Topic       string `json:"topic"`
-	TopicOffset int64  `json:"topic_offset"`
+	Topic string `json:"topic"`
+	// TopicOffset is as from the function of that name.
+	TopicOffset int64 `json:"topic_offset"`
 	// QueueOffset counts in the queue that the call named, or else in OtherQueue. A retry's receipt
 	// has that if an earlier try stored the message.
 	QueueOffset int64 `json:"queue_offset"`

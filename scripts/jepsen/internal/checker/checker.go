@@ -26,6 +26,8 @@ const (
 type Spec struct {
 	Workload string
 	Topic    string
+	// Shards are the topic's. None stands for shard 0.
+	Shards []uint32
 	// Group consumes Topic, and dead-letters a message after MaxAttempts.
 	Group       string
 	MaxAttempts int
@@ -65,6 +67,7 @@ var checks = []struct {
 	{"stored-after-failure", storedAfterFailure},
 	{"stored-twice", storedTwice},
 	{"offset-reused", offsetReused},
+	{"wrong-shard", wrongShard},
 	{"id-conflict", idConflict},
 	{"timer-early", timerEarly},
 	{"timer-due", timerDue},

@@ -16,7 +16,7 @@ func found(s *script, check string) []history.Anomaly {
 
 func TestChecks(t *testing.T) {
 	cases := table{}
-	for _, some := range []table{coreCases, sendCases, selectionCases, redriveAndRetentionCases, pushCases, runCases, broadcastCases, replaceCases, scheduleCases} {
+	for _, some := range []table{coreCases, sendCases, selectionCases, redriveAndRetentionCases, pushCases, runCases, broadcastCases, replaceCases, scheduleCases, shardCases} {
 		for name, tests := range some {
 			cases[name] = append(cases[name], tests...)
 		}

@@ -48,6 +48,7 @@ const (
 	Overtakes         Event = "messages handed out ahead of an earlier one"
 	OutlivedRetention Event = "messages that outwaited the retention"
 	Expiries          Event = "finished messages that expired"
+	ShardsUsed        Event = "shards that delivered a message"
 	AccessDenials     Event = "calls of outsiders refused"
 )
 
@@ -110,7 +111,7 @@ func (x *index) tally() map[Event]int {
 	for _, crash := range x.crashes {
 		count(Crashes, len(crash.Request.(call.Crash).Held) > 1)
 	}
-	tally[Overtakes] = x.overtakes()
+	tally[Overtakes], tally[ShardsUsed] = x.overtakes(), x.shardsUsed()
 	x.tallyTicks(tally)
 	for _, sequence := range x.keySequences() {
 		for _, m := range sequence[1:] {

@@ -260,15 +260,17 @@ type located struct {
 	op     *history.Op
 }
 
-// sequences groups the messages with known offsets by name, and sorts each group by offset.
-func (x *index) sequences(name func(*message) (string, bool)) (sequences [][]located) {
-	numbers := make(map[string]int)
+// sequences groups the messages with known places by shard and name, and sorts each group by offset.
+func (x *index) sequences(nameOf func(*message) (string, bool)) (sequences [][]located) {
+	numbers := make(map[onShard]int)
 	for _, m := range x.messages {
 		offset, op := x.offset(m)
-		key, wanted := name(m)
-		if op == nil || len(m.sends) == 0 || !wanted {
+		shard, placed := x.shardOf(m)
+		name, wanted := nameOf(m)
+		if op == nil || !placed || len(m.sends) == 0 || !wanted {
 			continue
 		}
+		key := onShard{shard, name}
 		if _, known := numbers[key]; !known {
 			numbers[key], sequences = len(sequences), append(sequences, nil)
 		}

@@ -130,8 +130,29 @@ func ownerEvidence(steps []porcupine.Operation, wrong step) []*history.Op {
 	return []*history.Op{own, rival, wrong.op}
 }
 
-// ownerSteps partitions the history by lite topic.
+// ownerSteps partitions the history by lite topic. Each shard lets subscriptions expire by itself, so there
+// only the calls that surely reached it show that a client is alive.
 func (x *index) ownerSteps() map[string][]porcupine.Operation {
+	if !x.Spread() {
+		return x.ownerStepsOn(func(*history.Op) bool { return true })
+	}
+	byName := make(map[string][]porcupine.Operation)
+	for _, shard := range x.Shards {
+		steps := x.ownerStepsOn(func(op *history.Op) bool {
+			sync, _ := op.Request.(call.Sync)
+			return sync.Action == call.FullSync || slices.ContainsFunc(deliveriesOf(op), func(d call.Delivery) bool { return d.Shard == shard })
+		})
+		for _, m := range x.messages {
+			if d := m.earliest(x.Topic); d != nil && d.Shard == shard && steps[d.Lite] != nil {
+				byName[d.Lite] = steps[d.Lite]
+			}
+		}
+	}
+	return byName
+}
+
+// ownerStepsOn is ownerSteps as one shard saw the history.
+func (x *index) ownerStepsOn(reached func(*history.Op) bool) map[string][]porcupine.Operation {
 	byName := make(map[string][]porcupine.Operation)
 	if x.LiteTimeout == 0 || len(x.ops) == 0 {
 		return byName
@@ -174,13 +195,13 @@ func (x *index) ownerSteps() map[string][]porcupine.Operation {
 			for _, d := range deliveriesOf(op) {
 				add(d.Lite, step{deliver, op.Client, op}, op.Invoked, to)
 			}
-			if len(deliveriesOf(op)) > 0 {
+			if len(deliveriesOf(op)) > 0 && reached(op) {
 				leases = append(leases, op)
 			}
 		default:
 			continue
 		}
-		if succeeded(op) {
+		if succeeded(op) && reached(op) {
 			answered[op.Client] = append(answered[op.Client], op)
 		}
 	}

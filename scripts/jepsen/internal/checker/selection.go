@@ -32,6 +32,9 @@ type firstDelivery struct {
 
 // outranks reports whether a poll that can take both must take d first.
 func (d firstDelivery) outranks(other firstDelivery) bool {
+	if d.Shard != other.Shard {
+		return false
+	}
 	return d.sent.Priority > other.sent.Priority || d.sent.Priority == other.sent.Priority && d.Offset < other.Offset
 }
 
@@ -54,7 +57,7 @@ func (x *index) firstDeliveries() (firstDeliveries []firstDelivery) {
 	return firstDeliveries
 }
 
-// pollOrder finds a poll that took a message, and left one that was waiting with a
+// pollOrder finds a poll that took a message, and left one that was waiting on its shard with a
 // higher priority, or with the same one and a lower offset.
 func pollOrder(x *index, report Report) {
 	firstDeliveries := x.firstDeliveries()
@@ -78,10 +81,10 @@ func pollOrder(x *index, report Report) {
 
 // overtakes counts the messages that were delivered in a later poll than a message with a higher offset.
 func (x *index) overtakes() (count int) {
-	var furthest firstDelivery
+	furthestOn := make(map[uint32]firstDelivery)
 	for _, d := range x.firstDeliveries() {
-		if furthest.op == nil || d.Offset > furthest.Offset {
-			furthest = d
+		if furthest := furthestOn[d.Shard]; furthest.op == nil || d.Offset > furthest.Offset {
+			furthestOn[d.Shard] = d
 		} else if d.op.Invoked.After(furthest.op.Completed) {
 			count++
 		}

@@ -103,17 +103,22 @@ func storedAfterFailure(x *index, report Report) {
 	}
 }
 
-// slot is one offset in a topic, a lite topic or the dead letters.
+// slot is one offset in a shard's part of a topic, a lite topic or the dead letters.
 type slot struct {
 	topic, lite string
+	shard       uint32
 	offset      int64
 }
 
 func (s slot) String() string {
+	text := fmt.Sprintf("offset %d of %s", s.offset, s.topic)
 	if s.lite != "" {
-		return fmt.Sprintf("offset %d of %s/%s", s.offset, s.topic, s.lite)
+		text += "/" + s.lite
 	}
-	return fmt.Sprintf("offset %d of %s", s.offset, s.topic)
+	if s.shard != 0 {
+		text += fmt.Sprintf(" on shard %d", s.shard)
+	}
+	return text
 }
 
 type claim struct {
@@ -124,13 +129,14 @@ type claim struct {
 
 // claims lists every offset that the broker reported for a message.
 func (x *index) claims(m *message) (claims []claim) {
+	shard, placed := x.shardOf(m)
 	for _, r := range m.receipts {
-		if r.Offset != call.NoOffset {
-			claims = append(claims, claim{slot{x.Topic, m.sent.Lite, r.Offset}, r.op, false})
+		if r.Offset != call.NoOffset && placed {
+			claims = append(claims, claim{slot{x.Topic, m.sent.Lite, shard, r.Offset}, r.op, false})
 		}
 	}
 	for _, d := range m.deliveries {
-		claims = append(claims, claim{slot{d.from.Topic, d.Lite, d.Offset}, d.op, d.redriven})
+		claims = append(claims, claim{slot{d.from.Topic, d.Lite, d.Shard, d.Offset}, d.op, d.redriven})
 	}
 	return claims
 }
@@ -168,8 +174,8 @@ func (x *index) findDuplicate(m *message) (what string, first, second *history.O
 		}
 		if earlier, known := firsts[c.topic]; !known {
 			firsts[c.topic] = c
-		} else if earlier.offset != c.offset {
-			return fmt.Sprintf("is at %s and at offset %d", earlier.slot, c.offset), earlier.op, c.op
+		} else if earlier.offset != c.offset || earlier.shard != c.shard {
+			return fmt.Sprintf("is at %s and at %s", earlier.slot, c.slot), earlier.op, c.op
 		}
 	}
 	return "", nil, nil

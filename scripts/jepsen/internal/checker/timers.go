@@ -105,20 +105,27 @@ func (m *message) waited() bool {
 	return m.isTimer() && len(m.receipts) > 0 && m.receipts[0].Offset == call.NoOffset
 }
 
-func (x *index) timerSequence() []located {
-	return slices.Concat(x.sequences(func(m *message) (string, bool) { return "", m.isTimer() })...)
+// timerSequences has each shard's timers, in the order in which they entered the topic.
+func (x *index) timerSequences() [][]located {
+	return x.sequences(func(m *message) (string, bool) { return "", m.isTimer() })
 }
 
 // timerStalled finds timers that stayed overdue while the leader accepted sends. A message that is due when
 // sent goes straight into the topic, so its offset shows that a timer had not fired, and its store time shows
 // the cluster time.
 func timerStalled(x *index, report Report) {
+	for _, timers := range x.timerSequences() {
+		x.findStalled(timers, report)
+	}
+}
+
+func (x *index) findStalled(timers []located, report Report) {
 	type marker struct {
 		stored time.Time
 		send   *history.Op
 	}
 	var markers []marker
-	for _, timer := range x.timerSequence() {
+	for _, timer := range timers {
 		if d := timer.earliest(x.Topic); d != nil && len(timer.receipts) > 0 && !timer.waited() {
 			markers = append(markers, marker{d.Stored, timer.sends[0]})
 		}
@@ -144,15 +151,21 @@ func timerStalled(x *index, report Report) {
 	}
 }
 
-// timerOrder finds a timer that fired while one due before it was pending.
+// timerOrder finds a timer that fired while one due before it was pending on its shard.
 func timerOrder(x *index, report Report) {
+	for _, timers := range x.timerSequences() {
+		findOvertaken(timers, report)
+	}
+}
+
+func findOvertaken(timers []located, report Report) {
 	var (
 		// passed fired later than the current timer, and should have preceded any timer that is due after
 		// since.
 		passed located
 		since  time.Time
 	)
-	for _, timer := range slices.Backward(x.timerSequence()) {
+	for _, timer := range slices.Backward(timers) {
 		if !timer.waited() || find(timer.reschedules, possible) != nil {
 			continue
 		}

@@ -12,8 +12,10 @@ import (
 type Spec struct {
 	Workload string
 	Topics   []string
-	// Queues is how many each topic has.
+	// Queues is how many each topic has on each of its shards.
 	Queues int
+	// Shards is how many shards each topic is on, if not one.
+	Shards map[string]int
 	Groups []Group
 	// Audit is the group that makes the final read of the topics and the dead letters, over gRPC.
 	Audit string
@@ -23,6 +25,9 @@ type Spec struct {
 	// Recoveries are the runs of `cluster recover`. Leases are uncertain after one.
 	Recoveries []history.Span
 }
+
+// QueuesOf is how many queues a topic's route has.
+func (s Spec) QueuesOf(topic string) int { return s.Queues * max(1, s.Shards[topic]) }
 
 // Group is a group of push consumers.
 type Group struct {

@@ -150,6 +150,9 @@ var cases = map[string][]struct {
 		}},
 	},
 	"offset-reused": {
+		{good, "one offset on two shards, over gRPC", func(s *script) {
+			s.call(0, ok, call.Receive{Topic: "t", Group: "g"}, []call.Delivery{{Message: a.Message}, {Message: b.Message, Shard: 1}})
+		}},
 		{bad, "a queue offset names two messages", func(s *script) {
 			s.read(0, a)
 			s.read(20, with(b, func(m *call.Placed) { m.QueueOffset = 0 }))
@@ -189,6 +192,11 @@ var cases = map[string][]struct {
 		{good, "all is listed", func(s *script) { s.drain(a, b) }},
 	},
 	"send-order": {
+		{good, "a timer's key chose another shard", func(s *script) {
+			s.spec.Shards = map[string]int{"t": 2}
+			s.try(0, ok, timer)
+			s.pull(2000, call.Queue{Topic: "t", ID: 1}, 1, timer)
+		}},
 		{bad, "behind a later send", func(s *script) {
 			s.try(0, ok, b)
 			s.try(20, ok, a)
@@ -414,6 +422,10 @@ var cases = map[string][]struct {
 		}},
 	},
 	"undrained": {
+		{bad, "a second shard's queue was not read", func(s *script) {
+			s.spec.Shards = map[string]int{"t": 2}
+			s.drain()
+		}},
 		{bad, "a backlog is left", func(s *script) {
 			s.drain()
 			s.call(95_000, ok, backlog("t", "g"), 1)

@@ -117,7 +117,7 @@ func (x *index) add(op *history.Op) {
 	case call.Ack:
 		for i, result := range replyOf[[]call.AckResult](op) {
 			if lease := request.Leases[i]; result == call.Acked && slices.Contains(x.Topics, request.Topic) {
-				p := x.copyAt(op, lease.ID, request.Topic, lease.Offset).in(request.Group)
+				p := x.copyAt(op, lease.ID, request.Topic, call.TopicOffset(lease.Shard, lease.Offset)).in(request.Group)
 				p.acks = append(p.acks, op)
 			}
 		}
@@ -156,15 +156,15 @@ func (x *index) addPull(op *history.Op, request call.Pull) {
 
 func (x *index) addReceive(op *history.Op, request call.Receive) {
 	for _, got := range replyOf[[]call.Delivery](op) {
-		m := x.see(op, got.Message)
+		m, offset := x.see(op, got.Message), call.TopicOffset(got.Shard, got.Offset)
 		if !slices.Contains(x.Topics, request.Topic) {
 			if m.deadLetters[request.Topic] == nil {
 				m.deadLetters[request.Topic] = map[int64]*history.Op{}
 			}
-			m.deadLetters[request.Topic][got.Offset] = op
+			m.deadLetters[request.Topic][offset] = op
 			continue
 		}
-		s := x.copyAt(op, got.ID, request.Topic, got.Offset)
+		s := x.copyAt(op, got.ID, request.Topic, offset)
 		p := s.in(request.Group)
 		if p.deliveries = append(p.deliveries, op); request.Group == x.Audit {
 			s.audited = op

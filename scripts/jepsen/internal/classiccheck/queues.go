@@ -47,7 +47,7 @@ func queueGap(x *index, report checker.Report) {
 		if !x.queuesRead(topic) {
 			continue
 		}
-		for id := range x.Queues {
+		for id := range x.QueuesOf(topic) {
 			queue := call.Queue{Topic: topic, ID: id}
 			for offset := range replyOf[int64](x.queueEnds[queue]) {
 				if missing := (slot{queue, offset}); !read[missing] {
@@ -65,7 +65,7 @@ func queueGap(x *index, report checker.Report) {
 
 // queuesRead reports whether the final read learned the end of each of a topic's queues.
 func (x *index) queuesRead(topic string) bool {
-	for id := range x.Queues {
+	for id := range x.QueuesOf(topic) {
 		if end := x.queueEnds[call.Queue{Topic: topic, ID: id}]; end == nil || !succeeded(end) {
 			return false
 		}
@@ -102,7 +102,9 @@ func sendOrder(x *index, report checker.Report) {
 			// newest is the copy with the latest first try so far.
 			newest := sequence[0]
 			for _, s := range sequence {
-				if find(s.tries, func(op *history.Op) bool { return mayChoose(op, s.place.Queue) }) == nil {
+				// A timer's key chooses among several shards, whatever its queue.
+				byKey := x.Shards[topic] > 1 && !s.sent.Due.IsZero()
+				if !byKey && find(s.tries, func(op *history.Op) bool { return mayChoose(op, s.place.Queue) }) == nil {
 					report(fmt.Sprintf("%s is in queue %d, which its sender did not choose", s, s.place.ID), s.tries[0], s.place.op)
 				}
 				// Only a receipt says which try stored a copy.

@@ -3,6 +3,7 @@
 package clientcheck
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,11 +14,11 @@ import (
 
 // The kinds of call. Each one's request is a Message.
 const (
-	// Send is SendAsync and its outcome. Its reply is the offset. Its client is one connection's life.
+	// Send is SendAsync and its outcome. Its reply is a Place. Its client is one connection's life.
 	Send = "send"
 	// Handle is a run of the working group's handler, which is OK if it returned nil.
 	Handle = "handle"
-	// Read is a delivery of the final read. Its reply is the offset.
+	// Read is a delivery of the final read. Its reply is a Place.
 	Read = "read"
 )
 
@@ -27,6 +28,16 @@ type Message struct {
 	Key string `json:"key,omitempty"`
 }
 
+// Place is where a message is stored.
+type Place struct {
+	Shard  uint32 `json:"shard,omitempty"`
+	Offset int64  `json:"offset"`
+}
+
+func (p Place) compare(other Place) int {
+	return cmp.Or(cmp.Compare(p.Shard, other.Shard), cmp.Compare(p.Offset, other.Offset))
+}
+
 // leastSent is how many acknowledged sends make a run worth judging.
 const leastSent = 20
 
@@ -34,13 +45,13 @@ type index struct {
 	// sends and handles are in the order of invocation.
 	sends, handles []*history.Op
 	sendOf         map[string]*history.Op
-	// reads has each distinct copy of a message, and at has the copy at each offset.
+	// reads has each distinct copy of a message, and at has the copy at each place.
 	reads map[string][]*history.Op
-	at    map[int64]*history.Op
+	at    map[Place]*history.Op
 }
 
 func message(op *history.Op) Message { return op.Request.(Message) }
-func offset(op *history.Op) int64    { return op.Reply.(int64) }
+func place(op *history.Op) Place     { return op.Reply.(Place) }
 
 var checks = []struct {
 	name string
@@ -51,6 +62,7 @@ var checks = []struct {
 	{"stored-twice", storedTwice},
 	{"stored-after-failure", storedAfterFailure},
 	{"send-order", sendOrder},
+	{"wrong-shard", wrongShard},
 	{"unfinished", unfinished},
 	{"delivery-order", deliveryOrder},
 	{"too-little", tooLittle},
@@ -58,7 +70,7 @@ var checks = []struct {
 
 // All runs every check on a workload's calls, which are in the order of invocation.
 func All(workload string, ops []history.Op) (anomalies []history.Anomaly) {
-	x := &index{sendOf: map[string]*history.Op{}, reads: map[string][]*history.Op{}, at: map[int64]*history.Op{}}
+	x := &index{sendOf: map[string]*history.Op{}, reads: map[string][]*history.Op{}, at: map[Place]*history.Op{}}
 	for i := range ops {
 		switch op := &ops[i]; {
 		case op.Workload != workload:
@@ -66,8 +78,8 @@ func All(workload string, ops []history.Op) (anomalies []history.Anomaly) {
 			x.sends, x.sendOf[message(op).ID] = append(x.sends, op), op
 		case op.Call == Handle:
 			x.handles = append(x.handles, op)
-		case op.Call == Read && x.at[offset(op)] == nil:
-			x.at[offset(op)], x.reads[message(op).ID] = op, append(x.reads[message(op).ID], op)
+		case op.Call == Read && x.at[place(op)] == nil:
+			x.at[place(op)], x.reads[message(op).ID] = op, append(x.reads[message(op).ID], op)
 		}
 	}
 	for _, check := range checks {
@@ -83,8 +95,8 @@ func lost(x *index, report checker.Report) {
 		if send.Outcome != history.OK {
 			continue
 		}
-		if read := x.at[offset(send)]; read == nil || message(read) != message(send) {
-			report(fmt.Sprintf("message %s was acknowledged at offset %d, and is not there", message(send).ID, offset(send)), send)
+		if read := x.at[place(send)]; read == nil || message(read) != message(send) {
+			report(fmt.Sprintf("message %s was acknowledged at %+v, and is not there", message(send).ID, place(send)), send)
 		}
 	}
 }
@@ -113,18 +125,39 @@ func storedAfterFailure(x *index, report checker.Report) {
 	}
 }
 
+// sendOrder compares a client's messages within each shard.
 func sendOrder(x *index, report checker.Report) {
-	last := map[string]*history.Op{}
+	type stream struct {
+		client string
+		shard  uint32
+	}
+	last := map[stream]*history.Op{}
 	for _, send := range x.sends {
 		if send.Outcome != history.OK {
 			continue
 		}
-		if earlier := last[send.Client]; earlier != nil && offset(earlier) >= offset(send) {
+		its := stream{send.Client, place(send).Shard}
+		if earlier := last[its]; earlier != nil && place(earlier).Offset >= place(send).Offset {
 			report(fmt.Sprintf("message %s is stored before %s, which was sent first", message(send).ID, message(earlier).ID), earlier, send)
 		}
-		last[send.Client] = send
+		last[its] = send
 	}
 }
+
+// wrongShard finds a message group on two shards.
+func wrongShard(x *index, report checker.Report) {
+	first := map[string]*history.Op{}
+	for _, at := range x.places() {
+		read := x.at[at]
+		if key := message(read).Key; first[key] == nil {
+			first[key] = read
+		} else if other := place(first[key]).Shard; key != "" && other != at.Shard {
+			report(fmt.Sprintf("message group %s is on shards %d and %d", key, other, at.Shard), first[key], read)
+		}
+	}
+}
+
+func (x *index) places() []Place { return slices.SortedFunc(maps.Keys(x.at), Place.compare) }
 
 func unfinished(x *index, report checker.Report) {
 	done := map[string]bool{}
@@ -141,7 +174,7 @@ func unfinished(x *index, report checker.Report) {
 // deliveryOrder allows repeats, but no start of a message before a success with the one ahead of it.
 func deliveryOrder(x *index, report checker.Report) {
 	ahead, newest := map[string]string{}, map[string]string{}
-	for _, at := range slices.Sorted(maps.Keys(x.at)) {
+	for _, at := range x.places() {
 		if m := message(x.at[at]); m.Key != "" {
 			ahead[m.ID], newest[m.Key] = newest[m.Key], m.ID
 		}

@@ -15,7 +15,7 @@ func sound() (ops []history.Op) {
 		at := time.Unix(int64(2*len(ops)), 0)
 		ops = append(ops, history.Op{
 			ID: len(ops), Workload: "w", Call: call, Outcome: outcome, Invoked: at, Completed: at.Add(time.Second),
-			Request: Message{ID: strconv.Itoa(i), Key: "k"}, Reply: int64(i),
+			Request: Message{ID: strconv.Itoa(i), Key: "k"}, Reply: Place{Offset: int64(i)},
 		})
 	}
 	for i := range leastSent + 1 {
@@ -30,10 +30,18 @@ func sound() (ops []history.Op) {
 func TestEachCheckSeesItsAnomaly(t *testing.T) {
 	const last = 3 * leastSent
 	read := func(id string, offset int64) history.Op {
-		return history.Op{Workload: "w", Call: Read, Request: Message{ID: id}, Reply: offset}
+		return history.Op{Workload: "w", Call: Read, Request: Message{ID: id}, Reply: Place{Offset: offset}}
+	}
+	// moveLast stores the last message at the start of another shard.
+	moveLast := func(ops []history.Op, key string) []history.Op {
+		for i := range 3 {
+			ops[last+i].Request, ops[last+i].Reply = Message{ID: "moved", Key: key}, Place{Shard: 1}
+		}
+		return ops
 	}
 	for want, spoil := range map[string]func(ops []history.Op) []history.Op{
-		"":                     func(ops []history.Op) []history.Op { return append(ops, ops[2]) },
+		"":                     func(ops []history.Op) []history.Op { return append(moveLast(ops, "other"), ops[2]) },
+		"wrong-shard":          func(ops []history.Op) []history.Op { return moveLast(ops, "k") },
 		"lost":                 func(ops []history.Op) []history.Op { return slices.Delete(ops, 5, 6) },
 		"invented":             func(ops []history.Op) []history.Op { return slices.Delete(ops, 3, 4) },
 		"stored-twice":         func(ops []history.Op) []history.Op { return append(ops, read("1", 99)) },

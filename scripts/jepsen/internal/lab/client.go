@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
@@ -24,7 +25,7 @@ const (
 	sendTimeout  = 3 * time.Second
 )
 
-// Client sends background load through RocketMQ's protocol. Its calls are not in the history.
+// Client sends background load through RocketMQ's protocol, and makes admin calls. Its calls are not in the history.
 type Client struct {
 	options []grpc.DialOption
 	turn    atomic.Uint64
@@ -101,6 +102,17 @@ func (c *Client) attempt(ctx context.Context, address string, request *rmqpb.Sen
 		return fmt.Errorf("%s: %s", code, response.GetStatus().GetMessage())
 	}
 	return err
+}
+
+// Admin makes one attempt at an admin call, at the next endpoint.
+func (c *Client) Admin(ctx context.Context, addresses []string, call func(context.Context, apipb.AdminClient) error) error {
+	conn, err := c.conn(addresses[c.turn.Add(1)%uint64(len(addresses))])
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	return call(ctx, apipb.NewAdminClient(conn))
 }
 
 // Load stores about that many bytes in a topic, through some nodes.

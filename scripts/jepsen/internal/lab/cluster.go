@@ -11,18 +11,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/internal/launch"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
-const (
-	// Timeout bounds each wait for a cluster that no fault is blocking.
-	Timeout = time.Minute
-	// ProbeTopic retains the lab's own sends.
-	ProbeTopic = "lab-probe"
-	// ChurnTopic retains almost nothing, so sends to it create garbage for compaction.
-	ChurnTopic = "lab-churn"
-)
+// Timeout bounds each wait for a cluster that no fault is blocking.
+const Timeout = time.Minute
 
 // CLI runs the ferry command against the members, and returns its standard output.
 func (l *Lab) CLI(ctx context.Context, args ...string) ([]byte, error) {
@@ -52,10 +47,24 @@ func (l *Lab) Form(ctx context.Context) error {
 	if err := l.cli(l.Nodes).Form(ctx); err != nil {
 		return err
 	}
-	for _, step := range [][]string{{"topic", "create", ProbeTopic}, {"topic", "create", ChurnTopic, "--max-bytes", "1MiB"}} {
-		if _, err := l.CLIOn(ctx, l.Nodes[:1], step...); err != nil {
+	if err := l.createTopics(ctx, 0); err != nil {
+		return err
+	}
+	return l.AwaitHealthy(ctx)
+}
+
+// Grow adds the shards that the cluster lacks, and spreads them over its nodes.
+func (l *Lab) Grow(ctx context.Context) error {
+	if l.Grown() {
+		return nil
+	}
+	for !l.Grown() {
+		if err := l.AddShard(ctx); err != nil {
 			return err
 		}
+	}
+	if err := l.Rebalance(ctx); err != nil {
+		return err
 	}
 	return l.AwaitHealthy(ctx)
 }
@@ -77,7 +86,7 @@ func (l *Lab) Remove(ctx context.Context, node *Node) error {
 			return nil
 		}
 		// An earlier attempt may have succeeded. Only the leader's status is authoritative.
-		if leader := Leading(ctx, others); len(leader) == 1 {
+		if leader := Leading(ctx, l.Root(), others); len(leader) == 1 {
 			if status, _ := l.Status(ctx, leader...); status.Leader == leader[0].Name && status.Member(node.Name) == nil {
 				return nil
 			}
@@ -104,13 +113,13 @@ func (l *Lab) Verify(ctx context.Context) (result nodecheck.Verification, err er
 	return result, nil
 }
 
-// Leading returns the nodes that report themselves as leader.
-func Leading(ctx context.Context, nodes []*Node) []*Node {
+// Leading returns the nodes that report themselves as a group's leader.
+func Leading(ctx context.Context, group Group, nodes []*Node) []*Node {
 	leading := make([]*Node, len(nodes))
 	var scrapes sync.WaitGroup
 	for i, node := range nodes {
 		scrapes.Go(func() {
-			if node.Scrape(ctx)["ferry_is_leader"] == 1 {
+			if node.ScrapeGroup(ctx, group)["ferry_is_leader"] == 1 {
 				leading[i] = node
 			}
 		})
@@ -119,10 +128,10 @@ func Leading(ctx context.Context, nodes []*Node) []*Node {
 	return slices.DeleteFunc(leading, func(node *Node) bool { return node == nil })
 }
 
-// Leader waits until exactly one of the nodes reports itself as leader.
-func Leader(ctx context.Context, nodes []*Node) (leader *Node, err error) {
-	err = Await(ctx, Timeout, "a leader", func(ctx context.Context) error {
-		leading := Leading(ctx, nodes)
+// Leader waits until exactly one of the nodes reports itself as a group's leader.
+func Leader(ctx context.Context, group Group, nodes []*Node) (leader *Node, err error) {
+	err = Await(ctx, Timeout, "a leader of "+group.String(), func(ctx context.Context) error {
+		leading := Leading(ctx, group, nodes)
 		if len(leading) != 1 {
 			return fmt.Errorf("of %v, these lead: %v", nodes, leading)
 		}
@@ -141,7 +150,7 @@ func Names(nodes []*Node) []string {
 	return names
 }
 
-// Healthy returns nil if every node is a ready voter, and the cluster has no other member.
+// Healthy returns nil if every node is a ready member, there is no other, and every group has all its voters.
 func (l *Lab) Healthy(ctx context.Context) error {
 	for _, node := range l.Nodes {
 		if err := node.Ready(ctx); err != nil {
@@ -152,17 +161,43 @@ func (l *Lab) Healthy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return nodecheck.Healthy(status, Names(l.Nodes))
+	if !l.Split() {
+		return nodecheck.Healthy(status, Names(l.Nodes), len(l.Nodes))
+	}
+	if err := nodecheck.Healthy(status, Names(l.Nodes), min(len(l.Nodes), catalogVoters)); err != nil {
+		return err
+	}
+	return l.shardsHealthy(ctx)
 }
 
-// AwaitHealthy waits for Whole.
+// AwaitHealthy waits for Healthy.
 func (l *Lab) AwaitHealthy(ctx context.Context) error {
-	return Await(ctx, Timeout, "every node to be a ready voter", l.Healthy)
+	return Await(ctx, Timeout, "every node and replica to be ready", l.Healthy)
 }
 
-// AwaitService waits until a send is acknowledged.
-func (l *Lab) AwaitService(ctx context.Context) error {
-	return Await(ctx, Timeout, "a send to succeed", func(ctx context.Context) error {
-		return l.Client.Send(ctx, l.Addresses(), ProbeTopic, 16)
+// Write makes one write to a group, through some nodes: a send to a shard, or a change of a topic in the catalog.
+func (l *Lab) Write(ctx context.Context, group Group, nodes []*Node) error {
+	if group != Catalog {
+		return l.Client.Send(ctx, Addresses(nodes), group.ProbeTopic(), 16)
+	}
+	return l.Client.Admin(ctx, Addresses(nodes), func(ctx context.Context, admin apipb.AdminClient) error {
+		retention := 24*time.Hour + time.Duration(l.changes.Add(1))*time.Second
+		_, err := admin.UpdateTopic(ctx, &apipb.TopicRequest{Name: Group(0).ChurnTopic(), Config: &apipb.TopicConfig{RetentionMs: new(retention.Milliseconds())}})
+		return err
 	})
+}
+
+// AwaitWrite waits until a group acknowledges a write through some nodes.
+func (l *Lab) AwaitWrite(ctx context.Context, limit time.Duration, group Group, nodes []*Node) error {
+	return Await(ctx, limit, fmt.Sprintf("a write to %s through %v", group, nodes), func(ctx context.Context) error { return l.Write(ctx, group, nodes) })
+}
+
+// AwaitService waits until every group has acknowledged a write.
+func (l *Lab) AwaitService(ctx context.Context) error {
+	for _, group := range l.Groups() {
+		if err := l.AwaitWrite(ctx, Timeout, group, l.Nodes); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferrymq/ferry/scripts/internal/launch"
@@ -24,6 +25,8 @@ type Config struct {
 	// Ferry is the binary, and Out the folder for the nodes' logs.
 	Ferry, Out string
 	Nodes      int
+	// Shards is how many the cluster has once it has grown.
+	Shards int
 	// ServeFlags are added to each `ferry serve`.
 	ServeFlags []string
 	// VolumeBytes sizes each node's volume, which is kept in memory. Zero gives
@@ -44,6 +47,10 @@ type Lab struct {
 	// Gate is locked to pause the workloads' clients.
 	Gate sync.RWMutex
 
+	// added counts the shards besides shard 0.
+	added atomic.Int32
+	// changes counts the writes to the catalog, so that each differs from the last.
+	changes  atomic.Int64
 	tls      tlsConfigs
 	probe    launch.Probe
 	config   Config
@@ -89,7 +96,7 @@ func (l *Lab) All() []*Node {
 	return append(slices.Clone(l.Nodes), l.Spare)
 }
 
-// Minority is the most nodes that can fail while the cluster keeps a quorum.
+// Minority is the most nodes that are fewer than half of the members.
 func (l *Lab) Minority() int { return (len(l.Nodes) - 1) / 2 }
 
 // Addresses returns the members' client addresses.

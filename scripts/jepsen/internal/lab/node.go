@@ -55,7 +55,7 @@ type process struct {
 	ended chan struct{}
 	// signal is the signal that was sent to stop the process, if any.
 	signal   syscall.Signal
-	counters launch.Metrics
+	counters map[series]float64
 }
 
 func (l *Lab) newNode(index int) (n *Node, err error) {
@@ -114,7 +114,7 @@ func (n *Node) spawnIfWanted() error {
 	if err := serve.Start(); err != nil {
 		return err
 	}
-	n.process = &process{Process: serve.Process, ended: make(chan struct{}), counters: launch.Metrics{}}
+	n.process = &process{Process: serve.Process, ended: make(chan struct{}), counters: map[series]float64{}}
 	n.incarnations = append(n.incarnations, n.process)
 	go n.supervise(n.process)
 	return nil
@@ -265,14 +265,6 @@ func (n *Node) Wipe() error {
 		return err
 	}
 	return errors.Join(parent.Sync(), parent.Close())
-}
-
-// Identity is the id in the node's folder, or "" if there is none to read.
-func (n *Node) Identity() string {
-	text, _ := os.ReadFile(filepath.Join(n.Data, "identity"))
-	_, rest, _ := strings.Cut(string(text), "\nnode ")
-	id, _, _ := strings.Cut(rest, "\n")
-	return id
 }
 
 func (n *Node) close() error {

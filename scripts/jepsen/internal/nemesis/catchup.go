@@ -24,7 +24,7 @@ const (
 // steadyLoad sends up to 640 KiB a second through some nodes.
 func (in *injection) steadyLoad(ctx context.Context, nodes []*lab.Node) *traffic {
 	return startTraffic(ctx, 2, 50*time.Millisecond, func(ctx context.Context) error {
-		return in.Client.Send(ctx, lab.Addresses(nodes), lab.ProbeTopic, loadBody)
+		return in.Client.Send(ctx, lab.Addresses(nodes), in.group.ProbeTopic(), loadBody)
 	})
 }
 
@@ -46,7 +46,7 @@ func snapshotLoop(ctx context.Context, in *injection) error {
 	in.begin("%s misses %d MiB, and returns at %d MiB/s", victim, backlog>>20, linkRate>>20)
 	// The sends that the partitioned leader appends become its divergent tail.
 	uncommitted := startTraffic(ctx, 8, time.Millisecond, func(ctx context.Context) error {
-		return in.Client.Send(ctx, []string{victim.Address()}, lab.ProbeTopic, 256)
+		return in.Client.Send(ctx, []string{victim.Address()}, in.group.ProbeTopic(), 256)
 	})
 	cut, err := lab.DropPackets(lab.Between([]*lab.Node{victim}, others))
 	lab.Sleep(ctx, 200*time.Millisecond)
@@ -55,7 +55,7 @@ func snapshotLoop(ctx context.Context, in *injection) error {
 	if err != nil {
 		return err
 	}
-	err = in.Load(ctx, others, lab.ProbeTopic, backlog)
+	err = in.Load(ctx, others, in.group.ProbeTopic(), backlog)
 	uncommitted.finish()
 	diverged := slices.ContainsFunc(uncommitted.failures, func(err error) bool { return strings.Contains(err.Error(), outcomeUnknown) })
 	if !diverged {
@@ -107,7 +107,7 @@ func catchUp(bytes int64) func(context.Context, *injection) error {
 		if err := victim.Kill(); err != nil {
 			return err
 		}
-		leader, err := lab.Leader(ctx, others)
+		leader, err := lab.Leader(ctx, in.group, others)
 		if err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func stepClock(size func(*rand.Rand) time.Duration) func(context.Context, *injec
 		}
 		var skew float64
 		if lab.Within(ctx, 2*time.Second, func() bool {
-			skew = victim.Scrape(ctx)["ferry_clock_skew_seconds"]
+			skew = victim.ScrapeGroup(ctx, in.group)["ferry_clock_skew_seconds"]
 			return skew/offset.Seconds() > 0.6
 		}) {
 			in.recordEffect("%s reported a skew of %.3f s", victim, skew)

@@ -39,26 +39,27 @@ func truncate(_ *rand.Rand, file *os.File, offset int64) (string, error) {
 // damagedNode is a node with a corrupted file, and its state from before it could react.
 type damagedNode struct {
 	node           *lab.Node
+	group          lab.Group
 	detail         string
 	identity       string
 	exits          int
 	found, repairs float64
 }
 
-// corruptFile corrupts the byte that choosePos picks in a node's folder.
-func (in *injection) corruptFile(node *lab.Node, do corruption, choosePos func(*rand.Rand, string) (filePos, error)) (w damagedNode, err error) {
+// corruptFile corrupts the byte that choosePos picks among a node's files of the fault's group.
+func (in *injection) corruptFile(node *lab.Node, do corruption, choosePos func(*rand.Rand, replicaFiles) (filePos, error)) (w damagedNode, err error) {
 	counters := node.Counters()
-	w = damagedNode{node: node, exits: len(node.Exits()), found: counters.Sum("ferry_damage_found_total"), repairs: counters.Sum("ferry_repairs_total")}
+	w = damagedNode{node: node, group: in.group, exits: len(node.Exits()), found: counters.Sum("ferry_damage_found_total"), repairs: counters.Sum("ferry_repairs_total")}
 	// A running node may delete or shorten the file meanwhile.
 	for range 10 {
 		var at filePos
 		var done string
-		if at, err = choosePos(in.random, node.Data); err != nil {
+		if at, err = choosePos(in.random, replicaFiles{node.Data, in.group}); err != nil {
 			continue
 		}
 		if done, err = at.corrupt(in.random, do); err == nil {
 			w.detail = fmt.Sprintf("%s's %s %s", node, strings.TrimPrefix(at.path, node.Data+"/"), done)
-			w.identity = node.Identity()
+			w.identity = node.Identity(in.group)
 			node.Note(w.detail)
 			break
 		}
@@ -68,7 +69,7 @@ func (in *injection) corruptFile(node *lab.Node, do corruption, choosePos func(*
 
 // hasNewIdentity reports whether the node has set its data aside and taken a new identity.
 func (w damagedNode) hasNewIdentity() bool {
-	now := w.node.Identity()
+	now := w.node.Identity(w.group)
 	return now != "" && now != w.identity
 }
 
@@ -86,7 +87,7 @@ func damage(do corruption) func(context.Context, *injection) error {
 		if err != nil {
 			return err
 		}
-		victims := append([]*lab.Node{first}, in.shuffled(lab.Without(in.Nodes, first))[:in.random.IntN(in.Minority())]...)
+		victims := append([]*lab.Node{first}, in.shuffled(lab.Without(in.replicas(), first))[:in.random.IntN(in.expendable())]...)
 		state := pick(in.random, []string{"running", "running", "killed", "stopped"})
 		in.begin("%s", state)
 		var damaged []damagedNode

@@ -24,15 +24,15 @@ func fillOne(ctx context.Context, in *injection) error {
 		return err
 	}
 	return in.whileFull(ctx, []*lab.Node{victim}, func() {
-		if used := victim.Scrape(ctx)["ferry_disk_used_ratio"]; used > 0.99 {
+		if used := victim.ScrapeGroup(ctx, in.group)["ferry_disk_used_ratio"]; used > 0.99 {
 			in.recordEffect("%s reported its disk %.0f%% full", victim, 100*used)
 		}
 	})
 }
 
 func fillMajority(ctx context.Context, in *injection) error {
-	return in.whileFull(ctx, in.shuffled(in.Nodes)[:in.Minority()+1], func() {
-		if err := in.Client.Send(ctx, in.Addresses(), lab.ProbeTopic, 16); err != nil && strings.Contains(err.Error(), "FORBIDDEN") {
+	return in.whileFull(ctx, in.shuffled(in.replicas())[:in.expendable()+1], func() {
+		if err := in.Client.Send(ctx, in.Addresses(), in.group.ProbeTopic(), 16); err != nil && strings.Contains(err.Error(), "FORBIDDEN") {
 			in.recordEffect("a send was refused as FORBIDDEN")
 		}
 	})
@@ -76,11 +76,8 @@ func hangDisk(ctx context.Context, in *injection) error {
 		return err
 	}
 	if others := lab.Without(in.Nodes, victim); victim == leader {
-		// The sends also give the leader something to write.
-		err := lab.Await(ctx, stepDownLimit, "a send through the other nodes", func(ctx context.Context) error {
-			return in.Client.Send(ctx, lab.Addresses(others), lab.ProbeTopic, 16)
-		})
-		if errors.Is(err, lab.ErrCluster) {
+		// The tries also give the leader something to write.
+		if err := in.AwaitWrite(ctx, stepDownLimit, in.group, others); errors.Is(err, lab.ErrCluster) {
 			in.report(nodecheck.Failed("hung-leader-gives-way", "with the disk of the leader, %s, frozen: %v", victim, err))
 		}
 		in.recordElection(victim)
@@ -110,7 +107,7 @@ func failWrite(ctx context.Context, in *injection) error {
 		// Only the creation of a segment can fail. Let a workload's batch trigger that, and force it only after
 		// 2 s.
 		if !lab.Within(ctx, 300*time.Millisecond, exited) && time.Since(in.span.From) > 2*time.Second {
-			_ = in.Client.Send(ctx, in.Addresses(), lab.ChurnTopic, 256<<10)
+			_ = in.Client.Send(ctx, in.Addresses(), in.group.ChurnTopic(), 256<<10)
 		}
 	}
 	if exited() {
@@ -124,7 +121,7 @@ func failWrite(ctx context.Context, in *injection) error {
 	if failed := in.logged(victim, injectedFailure); failed > 0 {
 		in.recordEffect("%s lived through %d failed writes", victim, failed)
 		// Make the node lead, so that clients see its state before a replay corrects it.
-		_, _ = in.CLI(ctx, "cluster", "transfer", victim.Name, "--timeout", "3s")
+		_ = in.transferTo(ctx, victim, in.Nodes, "3s")
 		lab.Sleep(ctx, 4*time.Second)
 	}
 	// Restart, so that a pending injected failure does not fire during another fault.
@@ -147,8 +144,8 @@ func failKeyedWrite(ctx context.Context, in *injection) error {
 	}
 	// The KV store writes only at a checkpoint, and only if a row has changed. A timer changes one.
 	injected := lab.Within(ctx, 2*evidenceWait, func() bool {
-		_, _ = in.CLI(ctx, "send", lab.ChurnTopic, "row", "--delay", "1s", "--timeout", "2s")
-		_ = in.Client.Send(ctx, in.Addresses(), lab.ChurnTopic, 256<<10)
+		_, _ = in.CLI(ctx, "send", in.group.ChurnTopic(), "row", "--delay", "1s", "--timeout", "2s")
+		_ = in.Client.Send(ctx, in.Addresses(), in.group.ChurnTopic(), 256<<10)
 		return in.logged(victim, injectedFailure) > 0
 	})
 	switch {

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 )
 
 // filePos is the position of one byte in a file.
@@ -30,13 +32,24 @@ func (s filePos) corrupt(random *rand.Rand, do corruption) (string, error) {
 	return done, errors.Join(err, file.Close())
 }
 
-// kindOf groups the files whose paths differ only by a number. It returns "" for a file that holds none of the
-// node's data.
-func kindOf(relative string) string {
-	parts := strings.Split(relative, "/")
-	if relative == "reserve" || len(parts) > 1 && parts[0] != "shard-0" {
+// replicaFiles are one group's files in a data folder.
+type replicaFiles struct {
+	folder string
+	group  lab.Group
+}
+
+// kindOf groups a replica's files whose paths differ only by a number. It returns "" for a file that holds none
+// of its data.
+func kindOf(group lab.Group, relative string) string {
+	if ending, found := strings.CutPrefix(relative, group.IdentityFile()); found {
+		return "identity" + ending
+	}
+	inside, found := strings.CutPrefix(relative, group.Folder()+"/")
+	if !found {
 		return ""
 	}
+	relative = "replica/" + inside
+	parts := strings.Split(relative, "/")
 	if strings.HasPrefix(relative, raftLogs+"/") && filepath.Ext(relative) == ".seg" || relative == raftLogs+".db" {
 		return raftLogs
 	}
@@ -47,15 +60,18 @@ func kindOf(relative string) string {
 	return strings.Join(append(parts[:min(len(parts)-1, 3)], strings.TrimRight(name, "-0123456789")), "/")
 }
 
-// filesByKind lists a data folder's files that are not empty, each kind in order.
-func filesByKind(folder string) (map[string][]string, error) {
+// byKind lists the files that are not empty, each kind in order.
+func (r replicaFiles) byKind() (map[string][]string, error) {
 	kinds := map[string][]string{}
-	err := filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
+	err := filepath.WalkDir(r.folder, func(path string, entry fs.DirEntry, err error) error {
+		kind := kindOf(r.group, strings.TrimPrefix(path, r.folder+"/"))
+		if kind == "" {
+			return nil
+		} else if err != nil || !entry.Type().IsRegular() {
 			return err
 		}
 		info, err := entry.Info()
-		if kind := kindOf(strings.TrimPrefix(path, folder+"/")); err == nil && kind != "" && info.Size() > 0 {
+		if err == nil && info.Size() > 0 {
 			kinds[kind] = append(kinds[kind], path)
 		}
 		return err
@@ -64,24 +80,27 @@ func filesByKind(folder string) (map[string][]string, error) {
 }
 
 const (
-	raftLogs  = "shard-0/raft/log"
-	snapshots = "shard-0/raft/snapshot"
-	votes     = "shard-0/raft/vote.db"
-	segments  = "shard-0/state/commitlog/*.seg"
-	indexes   = "shard-0/state/index/*.idx"
+	raftLogs  = "replica/raft/log"
+	snapshots = "replica/raft/snapshot"
+	votes     = "replica/raft/vote.db"
+	segments  = "replica/state/commitlog/*.seg"
+	indexes   = "replica/state/index/*.idx"
 )
 
 // anyFile picks a kind of file first. Otherwise the many segments would get nearly every corruption, and the
 // identity file none. The kinds that hold messages have triple weight.
-func anyFile(random *rand.Rand, folder string) (filePos, error) {
-	kinds, err := filesByKind(folder)
+func anyFile(random *rand.Rand, files replicaFiles) (filePos, error) {
+	kinds, err := files.byKind()
 	if err != nil {
 		return filePos{}, err
 	}
-	choices := append(slices.Sorted(maps.Keys(kinds)), raftLogs, raftLogs, segments, segments, indexes, indexes)
+	choices := append(slices.Sorted(maps.Keys(kinds)), raftLogs, raftLogs)
+	if files.group != lab.Catalog {
+		choices = append(choices, segments, segments, indexes, indexes)
+	}
 	kind := pick(random, choices)
 	if len(kinds[kind]) == 0 {
-		return filePos{}, fmt.Errorf("%s has no %s", folder, kind)
+		return filePos{}, fmt.Errorf("%s has no %s of %s", files.folder, kind, files.group)
 	}
 	path := pick(random, kinds[kind])
 	content, err := os.ReadFile(path)
@@ -98,11 +117,11 @@ func anyFile(random *rand.Rand, folder string) (filePos, error) {
 
 // liveByte picks a byte that a cleanly stopped node certainly depends on: in the newest value of a bolt file,
 // or near the start of the oldest file of another kind.
-func liveByte(kind string) func(*rand.Rand, string) (filePos, error) {
-	return func(random *rand.Rand, folder string) (filePos, error) {
-		kinds, err := filesByKind(folder)
+func liveByte(kind string) func(*rand.Rand, replicaFiles) (filePos, error) {
+	return func(random *rand.Rand, files replicaFiles) (filePos, error) {
+		kinds, err := files.byKind()
 		if err != nil || len(kinds[kind]) == 0 {
-			return filePos{}, errors.Join(err, fmt.Errorf("%s has no %s", folder, kind))
+			return filePos{}, errors.Join(err, fmt.Errorf("%s has no %s of %s", files.folder, kind, files.group))
 		}
 		path := kinds[kind][0]
 		content, err := os.ReadFile(path)

@@ -22,6 +22,9 @@ type injection struct {
 	*lab.Lab
 	fault  Fault
 	random *rand.Rand
+	// group is the one that the fault aims at, and voters has each group's from just before the fault.
+	group  lab.Group
+	voters map[lab.Group][]*lab.Node
 	// measurements is shared between injections. Only exclusive faults write to it.
 	measurements map[string]float64
 
@@ -45,6 +48,9 @@ func (in *injection) run(ctx context.Context) {
 // begin starts the span, once the fault has chosen its victims.
 func (in *injection) begin(format string, args ...any) {
 	in.span.From, in.span.Detail = time.Now(), fmt.Sprintf(format, args...)
+	if in.Split() {
+		in.span.Detail = fmt.Sprintf("%s: %s", in.group, in.span.Detail)
+	}
 	in.saveLogOffsets()
 	for _, node := range in.Nodes {
 		node.Note(in.fault.Name + ": " + in.span.Detail)
@@ -105,11 +111,40 @@ func (in *injection) shuffled(nodes []*lab.Node) []*lab.Node {
 	return nodes
 }
 
-func (in *injection) leader(ctx context.Context) (*lab.Node, error) { return lab.Leader(ctx, in.Nodes) }
+// aim chooses the fault's group.
+func (in *injection) aim() {
+	switch {
+	case !in.Split():
+	case in.fault.trait&needsMessages != 0:
+		in.group = pick(in.random, in.Shards())
+	default:
+		in.group = pick(in.random, in.Groups())
+	}
+}
+
+// replicas returns the nodes that vote in the fault's group. Before the split, that is every member.
+func (in *injection) replicas() []*lab.Node { return in.voters[in.group] }
+
+// expendable is the most replicas that the fault's group can lose and keep a quorum.
+func (in *injection) expendable() int { return (len(in.replicas()) - 1) / 2 }
+
+func (in *injection) leader(ctx context.Context) (*lab.Node, error) {
+	return lab.Leader(ctx, in.group, in.Nodes)
+}
+
+// transferTo asks some nodes to hand the group's leadership to a successor.
+func (in *injection) transferTo(ctx context.Context, successor *lab.Node, through []*lab.Node, timeout string) error {
+	command := []string{"cluster", "transfer"}
+	if in.group != in.Root() {
+		command = []string{"shard", "transfer", in.group.Label()}
+	}
+	_, err := in.CLIOn(ctx, through, append(command, successor.Name, "--timeout", timeout)...)
+	return err
+}
 
 func (in *injection) follower(ctx context.Context) (*lab.Node, error) {
 	leader, err := in.leader(ctx)
-	return pick(in.random, lab.Without(in.Nodes, leader)), err
+	return pick(in.random, lab.Without(in.replicas(), leader)), err
 }
 
 // victim returns the leader half of the time, since faults there are the most revealing.

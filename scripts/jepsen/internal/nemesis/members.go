@@ -22,7 +22,7 @@ func rejoin(ctx context.Context, in *injection) error {
 		return err
 	}
 	in.begin("%s", victim)
-	old := victim.Identity()
+	old := victim.Identity(in.Root())
 	if err := in.replace(ctx, victim); err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func rejoin(ctx context.Context, in *injection) error {
 }
 
 func (in *injection) recordReplacement(node *lab.Node, old string) {
-	if now := node.Identity(); now != old {
+	if now := node.Identity(in.Root()); now != old {
 		in.recordEffect("%s voted as %s, and now does as %s", node, old, now)
 	}
 }
@@ -45,10 +45,14 @@ func addAndRemove(ctx context.Context, in *injection) error {
 	if err := inOrder(spare.Start, func() error { return in.Join(ctx, spare) }); err != nil {
 		return err
 	}
-	in.recordEffect("%s voted", spare)
+	if !in.Split() {
+		in.recordEffect("%s voted", spare)
+	} else if in.moveOnto(ctx, spare) {
+		in.recordEffect("%s voted in %s", spare, in.group)
+	}
 	if promote {
 		// This makes the removal one of a leader, unless another fault blocks the transfer.
-		if _, err := in.CLI(ctx, "cluster", "transfer", spare.Name, "--timeout", "3s"); err == nil {
+		if in.transferTo(ctx, spare, in.Nodes, "3s") == nil {
 			in.recordEffect("it led")
 		}
 	}
@@ -98,7 +102,7 @@ func (in *injection) awaitNewAddress(ctx context.Context, moved *lab.Node) error
 			if err != nil {
 				return err
 			}
-			if !status.Votes(moved.Name) || status.Member(moved.Name).PeerAddress != moved.PeerAddress() {
+			if !status.Up(moved.Name) || status.Member(moved.Name).PeerAddress != moved.PeerAddress() {
 				return fmt.Errorf("%s sees %+v", other, status.Nodes)
 			}
 		}
@@ -112,7 +116,7 @@ func wipe(ctx context.Context, in *injection) error {
 		return err
 	}
 	in.begin("%s", victim)
-	old := victim.Identity()
+	old := victim.Identity(in.Root())
 	if err := inOrder(victim.Kill, victim.Wipe); err != nil {
 		return err
 	}
@@ -131,8 +135,8 @@ func wipe(ctx context.Context, in *injection) error {
 // startAsDecidingVoter starts a stopped suspect while so few others are up that any quorum needs its vote, and
 // watches for a leader. Every node is running when it returns.
 func (in *injection) startAsDecidingVoter(ctx context.Context, suspect *lab.Node, watch time.Duration, repaired func() bool) ([]nodecheck.Observation, error) {
-	others := in.shuffled(lab.Without(in.Nodes, suspect))
-	down, up := others[:in.Minority()], others[in.Minority():]
+	others := in.shuffled(lab.Without(in.replicas(), suspect))
+	down, up := others[:in.expendable()], others[in.expendable():]
 	if err := lab.Kill(down...); err != nil {
 		return nil, err
 	}
@@ -140,7 +144,7 @@ func (in *injection) startAsDecidingVoter(ctx context.Context, suspect *lab.Node
 	lab.Sleep(ctx, 750*time.Millisecond)
 	err := lab.Await(ctx, lab.Timeout, "a leader without a majority to step down", func(ctx context.Context) error {
 		for _, node := range up {
-			if metrics := node.Scrape(ctx); metrics == nil || metrics["ferry_is_leader"] == 1 {
+			if metrics := node.ScrapeGroup(ctx, in.group); metrics == nil || metrics["ferry_is_leader"] == 1 {
 				return fmt.Errorf("%s leads, or does not answer", node)
 			}
 		}
@@ -160,7 +164,7 @@ func (in *injection) startAsDecidingVoter(ctx context.Context, suspect *lab.Node
 }
 
 func (in *injection) observeLeaders(ctx context.Context, voteNeeded bool, repaired func() bool) (observations []nodecheck.Observation) {
-	for _, leader := range lab.Leading(ctx, in.Nodes) {
+	for _, leader := range lab.Leading(ctx, in.group, in.Nodes) {
 		observations = append(observations, nodecheck.Observation{At: time.Now(), Leader: leader.Name, VoteNeeded: voteNeeded, Repaired: repaired()})
 	}
 	return observations

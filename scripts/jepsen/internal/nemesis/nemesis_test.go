@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 )
 
 func TestSelect(t *testing.T) {
@@ -59,10 +61,37 @@ func TestKindOf(t *testing.T) {
 		"shard-0/raft/log/00000000000000261910.seg":          raftLogs,
 		"shard-0/state/commitlog/00000000000000261910.seg":   segments,
 		"shard-0/state/index/1-00000000000000000000.idx":     indexes,
-		"shard-0/state/checkpoints/50-UTVKE/MANIFEST-000001": "shard-0/state/checkpoints/MANIFEST",
+		"shard-0/state/checkpoints/50-UTVKE/MANIFEST-000001": "replica/state/checkpoints/MANIFEST",
+		"shard-1/raft/log.db":                                "",
+		"shard-1.identity":                                   "",
 	} {
-		if got := kindOf(path); got != want {
+		if got := kindOf(0, path); got != want {
 			t.Errorf("%s: got %q, want %q", path, got, want)
+		}
+	}
+	for path, want := range map[string]string{
+		"shard-1.identity.copy": "identity.copy", "shard-1/raft/vote.db": votes,
+		"identity": "", "shard-10/raft/vote.db": "", "shard-1.damaged/raft/vote.db": "", "catalog/raft/vote.db": "",
+	} {
+		if got := kindOf(1, path); got != want {
+			t.Errorf("%s, for shard 1: got %q, want %q", path, got, want)
+		}
+	}
+}
+
+func TestAnOutageSparesOnlyGroupsWithAMajority(t *testing.T) {
+	a, b, c, d := &lab.Node{}, &lab.Node{}, &lab.Node{}, &lab.Node{}
+	voters := map[lab.Group][]*lab.Node{0: {a, b, c}, 1: {b, c, d}, 2: {a, b, c, d}}
+	if got := keepMajority([]lab.Group{0, 1, 2}, voters, []*lab.Node{a, b}); !slices.Equal(got, []lab.Group{1}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAMixedPlanFitsTheShards(t *testing.T) {
+	mixed, _ := ParsePlan("mixed")
+	for shards, want := range map[int]bool{1: false, 3: true} {
+		if plan, err := mixed.For(shards); err != nil || slices.Contains(plan.Names(), "move-kill") != want {
+			t.Errorf("with %d shards: got %v, %v", shards, plan.Names(), err)
 		}
 	}
 }

@@ -16,7 +16,7 @@ type grudge func(in *injection, leader *lab.Node) (drops []lab.Drop, detail stri
 
 func partition(draw grudge) func(context.Context, *injection) error {
 	return func(ctx context.Context, in *injection) error {
-		leader, err := lab.Leader(ctx, in.All())
+		leader, err := lab.Leader(ctx, in.group, in.All())
 		if err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ func resetClients(ctx context.Context, in *injection) error {
 	}
 	// These sends give the fault packets to reset, whatever the workloads do.
 	sends := startTraffic(ctx, 1, 50*time.Millisecond, func(ctx context.Context) error {
-		return in.Client.Send(ctx, in.Addresses(), lab.ChurnTopic, 1<<10)
+		return in.Client.Send(ctx, in.Addresses(), in.group.ChurnTopic(), 1<<10)
 	})
 	in.hold(ctx)
 	resets, err := cut.Heal()

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -29,6 +30,10 @@ type Plan struct {
 	// Corrections repeats the fault behind each cause of the correction path, until some node has counted that
 	// cause.
 	Corrections bool
+	// Moves keeps replicas moving during every fault that allows it.
+	Moves bool
+	// Splits marks a plan that starts on one shard, and adds the others itself.
+	Splits bool
 
 	shuffle bool
 	// overlays run on top of overlap percent of the faults.
@@ -47,6 +52,20 @@ func ParsePlan(text string) (plan Plan, err error) {
 		plan.Faults, err = Select(text)
 	}
 	return plan, err
+}
+
+// For fits a plan to a number of shards. A mixed plan leaves out the faults that do not fit, and any other is refused.
+func (p Plan) For(shards int) (Plan, error) {
+	unfit, way := needsShards, "above 1"
+	if shards > 1 {
+		unfit, way = oneShard, "1"
+	}
+	misfit := func(fault Fault) bool { return fault.trait&unfit != 0 }
+	if at := slices.IndexFunc(p.Faults, misfit); at >= 0 && !p.shuffle {
+		return p, fmt.Errorf("%s needs --shards %s", p.Faults[at].Name, way)
+	}
+	p.Faults = slices.DeleteFunc(slices.Clone(p.Faults), misfit)
+	return p, nil
 }
 
 // Names lists the faults that must take effect.
@@ -115,25 +134,31 @@ type runner struct {
 	lab      *lab.Lab
 	random   *rand.Rand
 	progress Progress
+	moves    bool
 	result   Result
 }
 
 // Run applies the plan for at least duration. A stuck cluster ends the run early, with an anomaly. An error
 // means that the test harness failed.
 func (p Plan) Run(ctx context.Context, l *lab.Lab, seed uint64, duration time.Duration, progress Progress) (Result, error) {
-	r := &runner{lab: l, random: rand.New(rand.NewPCG(seed, 0)), progress: progress, result: Result{Measurements: map[string]float64{}}}
+	r := &runner{lab: l, random: rand.New(rand.NewPCG(seed, 0)), progress: progress, moves: p.Moves, result: Result{Measurements: map[string]float64{}}}
 	err := r.run(ctx, p, time.Now().Add(duration))
 	if ctx.Err() == nil && errors.Is(err, lab.ErrCluster) {
 		r.result.Anomalies, err = append(r.result.Anomalies, nodecheck.Failed("service-resumes", "%v", err)...), nil
 	} else if err == nil {
 		r.result.Anomalies = append(r.result.Anomalies, nodecheck.Effects(p.Names(), r.result.Spans)...)
+		if p.Moves && r.result.Measurements[movesBegun] == 0 {
+			r.result.Anomalies = append(r.result.Anomalies, nodecheck.Effects([]string{"--moving"}, nil)...)
+		}
 	}
 	return r.result, cmp.Or(ctx.Err(), err)
 }
 
 func (r *runner) run(ctx context.Context, p Plan, end time.Time) error {
 	if len(p.Faults) == 0 {
+		stop := r.keepMoving(ctx, r.moves)
 		lab.Sleep(ctx, time.Until(end))
+		stop()
 		return nil
 	}
 	// Let the workloads start before the first fault.
@@ -181,11 +206,17 @@ func (r *runner) faultsForUncountedCauses(ctx context.Context) (faults []string)
 }
 
 func (r *runner) step(ctx context.Context, s step) error {
-	injections := []*injection{r.newInjection(s.fault)}
+	still := s.fault.trait&(exclusive|fixedVoters) != 0
+	voters, err := r.findVoters(ctx, still)
+	if err != nil {
+		return fmt.Errorf("before %s: %w", s.fault.Name, err)
+	}
+	stopMoving := r.keepMoving(ctx, r.moves && !still)
+	injections := []*injection{r.newInjection(s.fault, voters)}
 	gap, lag := between(r.random, 300*time.Millisecond, time.Second), between(r.random, 0, 500*time.Millisecond)
 	var running sync.WaitGroup
 	if s.top != nil {
-		under, top := injections[0], r.newInjection(*s.top)
+		under, top := injections[0], r.newInjection(*s.top, voters)
 		injections = append(injections, top)
 		running.Go(func() {
 			<-under.begun
@@ -195,6 +226,9 @@ func (r *runner) step(ctx context.Context, s step) error {
 	}
 	injections[0].run(ctx)
 	running.Wait()
+	if moves := stopMoving(); len(moves) > 0 {
+		injections[0].span.Detail += "; moving " + strings.Join(moves, ", ")
+	}
 
 	var failures []error
 	for _, in := range injections {
@@ -213,11 +247,26 @@ func (r *runner) step(ctx context.Context, s step) error {
 	return nil
 }
 
+// findVoters first waits for moves and repairs to end, if the voters must stay as they are.
+func (r *runner) findVoters(ctx context.Context, still bool) (map[lab.Group][]*lab.Node, error) {
+	if still && r.lab.Split() {
+		if err := r.lab.AwaitHealthy(ctx); err != nil {
+			return nil, err
+		}
+		if _, err := r.lab.AwaitSettled(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return r.lab.Voters(ctx)
+}
+
 // newInjection gives a fault its own random source. How many numbers a fault draws depends on timing, and must
 // not affect later faults.
-func (r *runner) newInjection(fault Fault) *injection {
-	return &injection{
-		Lab: r.lab, fault: fault, random: rand.New(rand.NewPCG(r.random.Uint64(), 0)),
+func (r *runner) newInjection(fault Fault, voters map[lab.Group][]*lab.Node) *injection {
+	in := &injection{
+		Lab: r.lab, fault: fault, random: rand.New(rand.NewPCG(r.random.Uint64(), 0)), voters: voters,
 		measurements: r.result.Measurements, begun: make(chan struct{}), span: history.Span{Fault: fault.Name},
 	}
+	in.aim()
+	return in
 }

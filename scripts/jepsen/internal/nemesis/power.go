@@ -32,8 +32,8 @@ func cutPowerBesidePause(ctx context.Context, in *injection) error {
 	if err != nil {
 		return err
 	}
-	others := in.shuffled(lab.Without(in.Nodes, victim))
-	lagging, upToDate := others[:in.Minority()], others[in.Minority():]
+	others := in.shuffled(lab.Without(in.replicas(), victim))
+	lagging, upToDate := others[:in.expendable()], others[in.expendable():]
 	in.begin("%s, with %v paused and then %v", victim, lagging, upToDate)
 	defer lab.Resume(others)
 	// Partition too, or the paused nodes' kernels would buffer the entries.
@@ -58,7 +58,7 @@ func cutPowerBesidePause(ctx context.Context, in *injection) error {
 		return err
 	}
 	lab.Resume(lagging)
-	lab.Within(ctx, evidenceWait, func() bool { return len(lab.Leading(ctx, lab.Without(in.Nodes, upToDate...))) > 0 })
+	lab.Within(ctx, evidenceWait, func() bool { return len(lab.Leading(ctx, in.group, lab.Without(in.Nodes, upToDate...))) > 0 })
 	lab.Sleep(ctx, 500*time.Millisecond)
 	return heal(secondCut)()
 }

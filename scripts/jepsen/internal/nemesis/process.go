@@ -78,7 +78,7 @@ func transfer(ctx context.Context, in *injection) error {
 			return err
 		}
 		// A transfer to a lagging or partitioned node is rightly refused.
-		if _, err := in.CLI(ctx, "cluster", "transfer", successor.Name, "--timeout", "3s"); err == nil {
+		if in.transferTo(ctx, successor, in.Nodes, "3s") == nil {
 			in.recordEffect("%s took over", successor)
 		}
 		lab.Sleep(ctx, between(in.random, 100*time.Millisecond, 600*time.Millisecond))

@@ -5,6 +5,7 @@ package nemesis
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
@@ -13,7 +14,7 @@ import (
 const recoveryCorrections = `ferry_corrections_total{cause="recovery"}`
 
 // recoverCluster runs `ferry cluster recover` on one node. That command may lose writes by design, so it runs
-// on the last leader, whose log has every acknowledged write.
+// on the group's last leader, whose log has every acknowledged write.
 func recoverCluster(ctx context.Context, in *injection) error {
 	if err := in.AwaitHealthy(ctx); err != nil {
 		return err
@@ -26,13 +27,19 @@ func recoverCluster(ctx context.Context, in *injection) error {
 	}
 	in.begin("%s", survivor)
 	in.logOffsets = before
-	others := lab.Without(in.Nodes, survivor)
+	others, command := lab.Without(in.replicas(), survivor), []string{"cluster", "recover", "--data", survivor.Data}
+	if in.Split() {
+		command = append(command, "--shard", in.group.Label())
+	}
+	if in.group == lab.Catalog {
+		others = lab.Without(in.Nodes, survivor)
+	}
 	if err := inOrder(func() error { return lab.Kill(others...) }, survivor.Kill); err != nil {
 		return err
 	}
 	if len(in.elected(others)) > 0 {
 		in.span.Detail += ", given up because it had just lost the leadership"
-		return lab.Start(in.Nodes...)
+		return lab.Start(append(others, survivor)...)
 	}
 
 	corrections := map[*lab.Node]float64{}
@@ -44,11 +51,16 @@ func recoverCluster(ctx context.Context, in *injection) error {
 	defer cancel()
 	// The last leader has every timer cancellation, so the timers need not be held.
 	for _, flags := range [][]string{{"--dry-run"}, {"--hold-timers=false"}} {
-		if _, err := in.CLI(bounded, append([]string{"cluster", "recover", "--data", survivor.Data}, flags...)...); err != nil {
+		if _, err := in.CLI(bounded, slices.Concat(command, flags)...); err != nil {
 			return fmt.Errorf("%w: %w", lab.ErrCluster, err)
 		}
 	}
-	if err := inOrder(survivor.Start, func() error { return in.AwaitService(ctx) }); err != nil {
+	serves := func() error { return in.AwaitWrite(ctx, lab.Timeout, in.group, in.Nodes) }
+	if in.group == lab.Catalog {
+		// A change of a topic would wait for its shard, which is still down.
+		serves = func() error { _, err := in.leader(ctx); return err }
+	}
+	if err := inOrder(survivor.Start, serves); err != nil {
 		return err
 	}
 	// Let the new history grow, at indexes where the old one may have other entries.

@@ -39,35 +39,43 @@ func (in *injection) copyFolder(node *lab.Node) error {
 	}
 }
 
-// copyThenAdvance copies a node's folder, and then lets every node see that node's log grow past the copy.
+// copyThenAdvance copies a node's folder, and then lets each group see that node's log grow past the copy.
 func (in *injection) copyThenAdvance(ctx context.Context, node *lab.Node) error {
 	if err := inOrder(func() error { return in.copyFolder(node) }, func() error { return in.AwaitHealthy(ctx) }); err != nil {
 		return err
 	}
-	// The second send tells the followers which nodes stored the first.
-	for range 2 {
-		if _, err := in.sendThrough(ctx, in.Nodes); err != nil {
-			return err
+	for _, group := range in.Groups() {
+		// The second write tells the followers which nodes stored the first.
+		for range 2 {
+			err := inOrder(func() error { return in.AwaitWrite(ctx, lab.Timeout, group, in.Nodes) }, func() error { return awaitApplied(ctx, group, in.voters[group]) })
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// sendThrough sends a message, and waits until all the nodes have applied it. The message's body is its id.
+// sendThrough sends a message to the fault's shard, and waits until all the nodes have applied it. The message's body is its id.
 func (in *injection) sendThrough(ctx context.Context, nodes []*lab.Node) (id string, err error) {
 	id = rand.Text()
 	err = lab.Await(ctx, lab.Timeout, "a send to succeed", func(ctx context.Context) error {
-		_, err := in.CLIOn(ctx, nodes, "send", lab.ProbeTopic, id, "--id", id, "--timeout", "3s")
+		_, err := in.CLIOn(ctx, nodes, "send", in.group.ProbeTopic(), id, "--id", id, "--timeout", "3s")
 		return err
 	})
 	if err != nil {
 		return "", err
 	}
+	return id, awaitApplied(ctx, in.group, nodes)
+}
+
+// awaitApplied waits until all the nodes have applied what any of them has of a group's log.
+func awaitApplied(ctx context.Context, group lab.Group, nodes []*lab.Node) error {
 	var furthest float64
-	return id, lab.Await(ctx, lab.Timeout, fmt.Sprintf("%v to apply a send", nodes), func(ctx context.Context) error {
+	return lab.Await(ctx, lab.Timeout, fmt.Sprintf("%v to apply a write to %s", nodes, group), func(ctx context.Context) error {
 		var applied []float64
 		for _, node := range nodes {
-			applied = append(applied, node.Scrape(ctx)["ferry_applied_index"])
+			applied = append(applied, node.ScrapeGroup(ctx, group)["ferry_applied_index"])
 		}
 		if slices.Min(applied) > 0 && furthest == 0 {
 			furthest = slices.Max(applied)
@@ -97,7 +105,7 @@ func revertOne(ctx context.Context, in *injection) error {
 	return err
 }
 
-// assignRoles splits a healthy cluster into a victim to revert, a minority that will lag, and a minority, with
+// assignRoles splits a healthy group into a victim to revert, a minority that will lag, and a minority, with
 // the leader, that will keep the newest writes.
 func (in *injection) assignRoles(ctx context.Context) (victim *lab.Node, lagging, upToDate []*lab.Node, err error) {
 	if err := in.AwaitHealthy(ctx); err != nil {
@@ -107,8 +115,8 @@ func (in *injection) assignRoles(ctx context.Context) (victim *lab.Node, lagging
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	nodes := append(in.shuffled(lab.Without(in.Nodes, leader)), leader)
-	victim, lagging, upToDate = nodes[0], nodes[1:1+in.Minority()], nodes[1+in.Minority():]
+	nodes := append(in.shuffled(lab.Without(in.replicas(), leader)), leader)
+	victim, lagging, upToDate = nodes[0], nodes[1:1+in.expendable()], nodes[1+in.expendable():]
 	in.begin("%s, with %v behind and %v away", victim, lagging, upToDate)
 	return victim, lagging, upToDate, nil
 }
@@ -120,14 +128,14 @@ func revertDeciding(ctx context.Context, in *injection) error {
 	if err != nil {
 		return err
 	}
-	majority := lab.Without(in.Nodes, lagging...)
+	majority := lab.Without(in.replicas(), lagging...)
 	err = inOrder(
 		func() error { return in.copyThenAdvance(ctx, victim) },
 		func() error { return lab.Kill(lagging...) },
 		func() error { _, err := in.sendThrough(ctx, majority); return err },
 		func() error { return lab.Kill(majority...) },
 		victim.RevertFolder,
-		func() error { return lab.Start(lab.Without(in.Nodes, upToDate...)...) },
+		func() error { return lab.Start(lab.Without(in.replicas(), upToDate...)...) },
 	)
 	if err != nil {
 		return err
@@ -190,11 +198,14 @@ func revertUnseen(ctx context.Context, in *injection) error {
 func (in *injection) loseWrite(ctx context.Context, victim *lab.Node, lagging, upToDate []*lab.Node) (lost string, bringOnline func() error, err error) {
 	in.Gate.Lock()
 	defer in.Gate.Unlock()
-	rest := lab.Without(in.Nodes, upToDate...)
+	rest := lab.Without(in.replicas(), upToDate...)
 	err = inOrder(
 		func() error { return lab.Kill(lagging...) },
 		func() error { return in.copyFolder(victim) },
-		func() (err error) { lost, err = in.sendThrough(ctx, lab.Without(in.Nodes, lagging...)); return err },
+		func() (err error) {
+			lost, err = in.sendThrough(ctx, lab.Without(in.replicas(), lagging...))
+			return err
+		},
 		victim.Kill,
 		func() (err error) { bringOnline, err = in.takeOffline(upToDate); return err },
 		victim.RevertFolder,

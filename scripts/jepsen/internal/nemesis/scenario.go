@@ -47,21 +47,23 @@ func Scenarios(sizes Sizes) []Scenario {
 		{"clock-tie", "step one clock while a node is down or paused, so that no third one decides",
 			Plan{Faults: mustSelect("kill-leader,pause-leader,pause-minority,power-paused"), overlays: mustSelect("clock-small"), overlap: 100}},
 		{"snapshot-loop", "a node with a divergent tail returns over a slow link, under load",
-			Plan{Faults: []Fault{{Name: "snapshot-loop", run: snapshotLoop, trait: exclusive | smallCheckpoints}}}},
+			Plan{Faults: []Fault{{Name: "snapshot-loop", run: snapshotLoop, trait: exclusive | smallCheckpoints | oneShard}}}},
 		{"failover", "kill -9 the leader --kills times; the median time to the next send must be under 1 s",
 			measure("failover", failover(sizes.Kills), 0)},
 		{"full-load", "send and schedule as fast as the machine allows; no election may follow",
 			measure("full-load", fullLoad, 0)},
 		{"rolling-restart", "SIGTERM each node in turn; no send of a client with three attempts may fail",
-			measure("rolling-restart", rollingRestart, 0)},
+			measure("rolling-restart", rollingRestart, needsMessages)},
 		{"catch-up", "a node misses --bytes, returns under load, and is killed half-way",
-			measure("catch-up", catchUp(sizes.Bytes), backlog)},
+			measure("catch-up", catchUp(sizes.Bytes), backlog|oneShard)},
+		{"split", "start on one shard, and add each of --shards while nodes are killed or lose power",
+			Plan{Faults: append([]Fault{{Name: "split", run: addShard, trait: exclusive | needsShards | needsPowerCut}}, mustSelect("move-rebalance")...), Splits: true}},
 	}
 }
 
 func damagedReplicas() (faults []Fault) {
 	for _, file := range [][2]string{{"log", raftLogs}, {"vote", votes}, {"snapshot", snapshots}, {"index", indexes}, {"segment", segments}} {
-		faults = append(faults, Fault{Name: "damaged-" + file[0], run: damageAndOfferLeadership(file[1]), trait: exclusive | smallCheckpoints})
+		faults = append(faults, Fault{Name: "damaged-" + file[0], run: damageAndOfferLeadership(file[1]), trait: exclusive | smallCheckpoints | needsMessages})
 	}
 	return faults
 }
@@ -71,7 +73,7 @@ func damagedReplicas() (faults []Fault) {
 func damageAndOfferLeadership(kind string) func(context.Context, *injection) error {
 	return func(ctx context.Context, in *injection) error {
 		// The oldest segment and index are then full, live and under a checkpoint.
-		if err := in.Load(ctx, in.Nodes, lab.ProbeTopic, logCompactionBytes/2); err != nil {
+		if err := in.Load(ctx, in.Nodes, in.group.ProbeTopic(), logCompactionBytes/2); err != nil {
 			return err
 		}
 		victim, err := in.healthyVictim(ctx)
@@ -99,7 +101,7 @@ func damageAndOfferLeadership(kind string) func(context.Context, *injection) err
 		}
 		lab.Within(ctx, detectWait, func() bool {
 			// A refusal is the right answer.
-			_, _ = in.CLIOn(ctx, lab.Without(in.Nodes, victim), "cluster", "transfer", victim.Name, "--timeout", "2s")
+			_ = in.transferTo(ctx, victim, lab.Without(in.Nodes, victim), "2s")
 			observations = append(observations, in.observeLeaders(ctx, false, repaired)...)
 			return repaired()
 		})
@@ -159,6 +161,7 @@ func failover(kills int) func(context.Context, *injection) error {
 			}
 			// The kill falls anywhere between two heartbeats.
 			lab.Sleep(ctx, between(in.random, 500*time.Millisecond, time.Second))
+			in.aim()
 			leader, err := in.leader(ctx)
 			if err != nil {
 				return err
@@ -205,7 +208,7 @@ func rollingRestart(ctx context.Context, in *injection) error {
 	client := in.NewOfficialClient()
 	defer client.Close()
 	sends := startTraffic(ctx, 8, 5*time.Millisecond, func(ctx context.Context) error {
-		return client.Send(ctx, in.Addresses(), lab.ProbeTopic, 256)
+		return client.Send(ctx, in.Addresses(), in.group.ProbeTopic(), 256)
 	})
 	lab.Sleep(ctx, 500*time.Millisecond)
 	err := restartEach(ctx, in)

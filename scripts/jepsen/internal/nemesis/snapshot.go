@@ -15,7 +15,9 @@ func forceSnapshot(ctx context.Context, in *injection) error {
 		return err
 	}
 	in.begin("%s", victim)
-	load := func() error { return in.Load(ctx, lab.Without(in.Nodes, victim), lab.ChurnTopic, logCompactionBytes) }
+	load := func() error {
+		return in.Load(ctx, lab.Without(in.Nodes, victim), in.group.ChurnTopic(), logCompactionBytes)
+	}
 	if err := inOrder(victim.Kill, load); err != nil {
 		return err
 	}
@@ -39,7 +41,7 @@ func churn(ctx context.Context, in *injection) error {
 	}
 	before := compactions()
 	in.begin("%d MiB", logCompactionBytes>>20)
-	if err := in.Load(ctx, in.Nodes, lab.ChurnTopic, logCompactionBytes); err != nil {
+	if err := in.Load(ctx, in.Nodes, in.group.ChurnTopic(), logCompactionBytes); err != nil {
 		return err
 	}
 	if lab.Within(ctx, evidenceWait, func() bool { return compactions() > before }) {

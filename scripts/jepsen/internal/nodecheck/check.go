@@ -63,7 +63,7 @@ func Effects(wanted []string, spans []history.Span) []history.Anomaly {
 	return nil
 }
 
-// Tombstones takes each node's count, and fails unless every named node has none.
+// Tombstones takes the count of each node or shard, and fails unless every named one has none.
 func Tombstones(names []string, counts map[string]float64) (anomalies []history.Anomaly) {
 	for _, name := range names {
 		if count, known := counts[name]; !known {
@@ -95,6 +95,8 @@ type Verification struct {
 	OK       bool      `json:"ok"`
 	Index    uint64    `json:"index"`
 	Replicas []Replica `json:"replicas"`
+	// Shards is empty until the split. From then on, Index and Replicas are the catalog's.
+	Shards []ShardVerification `json:"shards"`
 }
 
 // Replica is one node's row in a Verification.
@@ -105,18 +107,22 @@ type Replica struct {
 	Error     string `json:"error"`
 }
 
-// Diverged reports whether two replicas gave different hashes. A retry cannot change that.
+// Diverged reports whether two replicas of any group gave different hashes. A retry cannot change that.
 func (v Verification) Diverged() bool {
 	hashes := map[string]bool{}
 	for _, replica := range v.Replicas {
 		hashes[replica.Hash] = true
 	}
 	delete(hashes, "")
-	return len(hashes) > 1
+	return len(hashes) > 1 || slices.ContainsFunc(v.Shards, ShardVerification.Diverged)
 }
 
 // Replicas fails unless every named node gave a hash, and all gave the same.
 func Replicas(names []string, v Verification) []history.Anomaly {
+	if at := slices.IndexFunc(v.Shards, ShardVerification.Diverged); at >= 0 {
+		shard := v.Shards[at]
+		return Failed("replicas-agree", "the hashes of shard %d differ at index %d: %+v", shard.Shard, shard.Index, shard.Replicas)
+	}
 	if v.Diverged() {
 		return Failed("replicas-agree", "the replicas' hashes differ at index %d: %+v", v.Index, v.Replicas)
 	}

@@ -84,7 +84,10 @@ func TestChecks(t *testing.T) {
 func TestHealthy(t *testing.T) {
 	names := []string{"n1", "n2"}
 	leader, follower := Member{Name: "n1", Role: "leader"}, Member{Name: "n2", Role: "follower"}
-	if err := Healthy(Status{Leader: "n1", Nodes: []Member{leader, follower}}, names); err != nil {
+	if err := Healthy(Status{Leader: "n1", Nodes: []Member{leader, follower}}, names, 2); err != nil {
+		t.Error(err)
+	}
+	if err := Healthy(Status{Leader: "n1", Nodes: []Member{leader, {Name: "n2", Role: "learner"}}}, names, 1); err != nil {
 		t.Error(err)
 	}
 	for name, status := range map[string]Status{
@@ -93,7 +96,7 @@ func TestHealthy(t *testing.T) {
 		"missing":   {Leader: "n1", Nodes: []Member{leader}},
 		"left over": {Leader: "n1", Nodes: []Member{leader, follower, {Name: "n2", Role: "down"}}},
 	} {
-		if Healthy(status, names) == nil {
+		if Healthy(status, names, 2) == nil {
 			t.Errorf("%s: passed", name)
 		}
 	}

@@ -38,15 +38,35 @@ func (s Status) Votes(name string) bool {
 	return member != nil && (member.Role == "leader" || member.Role == "follower")
 }
 
-// Healthy returns nil if there is a leader, and the members are exactly the named nodes, all voters.
-func Healthy(status Status, names []string) error {
+// Voters lists the nodes for which Votes holds.
+func (s Status) Voters() (names []string) {
+	for _, member := range s.Nodes {
+		if s.Votes(member.Name) {
+			names = append(names, member.Name)
+		}
+	}
+	return names
+}
+
+// Up reports whether the named node is up and a member, with a vote or without.
+func (s Status) Up(name string) bool {
+	member := s.Member(name)
+	return s.Votes(name) || member != nil && member.Role == "learner"
+}
+
+// Healthy returns nil if there is a leader, the members are exactly the named nodes, all are up, and the right
+// number vote.
+func Healthy(status Status, names []string, voters int) error {
 	if status.Leader == "" {
 		return errors.New("there is no leader")
 	}
 	for _, name := range names {
-		if !status.Votes(name) {
-			return fmt.Errorf("%s does not vote: %+v", name, status.Nodes)
+		if !status.Up(name) {
+			return fmt.Errorf("%s is not up: %+v", name, status.Nodes)
 		}
+	}
+	if count := len(status.Voters()); count != voters {
+		return fmt.Errorf("%d nodes vote, not %d: %+v", count, voters, status.Nodes)
 	}
 	if len(status.Nodes) != len(names) {
 		return fmt.Errorf("there are %d members, not %d: %+v", len(status.Nodes), len(names), status.Nodes)

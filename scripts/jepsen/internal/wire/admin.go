@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -60,10 +61,18 @@ func (c *Client) Empty(ctx context.Context, what call.Count) (empty bool) {
 	return empty
 }
 
+// whole fails a description that lacks a shard's part.
+func whole[T interface{ GetFault() *apipb.Fault }](described T, err error) (T, error) {
+	if missing := described.GetFault(); err == nil && missing != nil {
+		err = errors.New(missing.Message)
+	}
+	return described, err
+}
+
 func count(ctx context.Context, admin apipb.AdminClient, what call.Count) (n int, _ error) {
 	switch what.Of {
 	case call.PendingTimers:
-		topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: what.Topic})
+		topic, err := whole(admin.DescribeTopic(ctx, &apipb.Name{Name: what.Topic}))
 		return int(topic.GetTimersPending()), err
 	case call.OpenTransactions:
 		for request := (&apipb.TransactionsRequest{Topic: what.Topic}); ; {
@@ -78,7 +87,7 @@ func count(ctx context.Context, admin apipb.AdminClient, what call.Count) (n int
 			}
 		}
 	default:
-		group, err := admin.DescribeGroup(ctx, &apipb.Name{Name: what.Group})
+		group, err := whole(admin.DescribeGroup(ctx, &apipb.Name{Name: what.Group}))
 		if err != nil {
 			return 0, err
 		}
@@ -88,7 +97,7 @@ func count(ctx context.Context, admin apipb.AdminClient, what call.Count) (n int
 			}
 		}
 		// A group lists only the topics that it has polled. Its backlog in any other is the whole topic.
-		topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: what.Topic})
+		topic, err := whole(admin.DescribeTopic(ctx, &apipb.Name{Name: what.Topic}))
 		if faultCode(err) == apipb.Code_TOPIC_NOT_FOUND && strings.HasPrefix(what.Topic, call.DeadLetters("")) {
 			return 0, nil // The first dead letter creates the queue.
 		}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/ferrymq/ferry/internal/handle"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 )
@@ -71,7 +72,7 @@ func readDeliveries(stream grpc.ServerStreamingClient[rmqpb.ReceiveMessageRespon
 			system := response.GetMessage().GetSystemProperties()
 			deliveries = append(deliveries, call.Delivery{
 				Message: decode(response.GetMessage()), Offset: system.GetQueueOffset(), Attempt: int(system.GetDeliveryAttempt()),
-				Stored: system.GetStoreTimestamp().AsTime(), Handle: system.GetReceiptHandle(),
+				Stored: system.GetStoreTimestamp().AsTime(), Handle: system.GetReceiptHandle(), Shard: handle.Shard(system.GetReceiptHandle()),
 			})
 		}
 	}

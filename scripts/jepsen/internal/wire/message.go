@@ -36,10 +36,14 @@ func ContentOf(seed uint64, message call.Message) Content {
 	for i := range body {
 		body[i] = byte(random.Uint32())
 	}
-	return Content{
+	content := Content{
 		Tag: cmp.Or(message.Tag, fmt.Sprint("tag-", random.IntN(8))), Keys: []string{cmp.Or(message.Key, fmt.Sprint("key-", random.Uint32()))},
 		Properties: map[string]string{Salt: fmt.Sprint(random.Uint32())}, Body: body,
 	}
+	if message.FirstKey != "" {
+		content.Keys = []string{message.FirstKey, content.Keys[0]}
+	}
+	return content
 }
 
 // Sum returns the checksum.

@@ -23,6 +23,8 @@ type base struct {
 	checker.Spec
 	seed uint64
 	pool *wire.Pool
+	// clusterShards is Env.Shards.
+	clusterShards int
 
 	topic    *apipb.TopicConfig
 	group    *apipb.GroupConfig
@@ -42,7 +44,7 @@ func newBase(env Env, name string, topicType apipb.TopicType, maxAttempts int, c
 	return &base{
 		Spec: checker.Spec{Workload: name, Topic: topic, Group: topic + "-work", Audit: topic + "-audit", MaxAttempts: maxAttempts, Coverage: coverage},
 		seed: env.Seed, topic: &apipb.TopicConfig{Type: &topicType}, group: &apipb.GroupConfig{MaxAttempts: new(uint32(maxAttempts))},
-		pool: wire.NewPool(env.clientConfig(name)),
+		pool: wire.NewPool(env.clientConfig(name)), clusterShards: env.Shards,
 	}
 }
 
@@ -62,9 +64,13 @@ func recoveries(faults []history.Span) []history.Span {
 	return slices.DeleteFunc(slices.Clone(faults), func(span history.Span) bool { return span.Fault != "recover" })
 }
 
-func (b *base) Setup(ctx context.Context) error {
-	if err := b.createTopic(ctx, b.Topic, b.topic); err != nil {
+func (b *base) Setup(ctx context.Context) (err error) {
+	if b.Shards, err = b.createTopic(ctx, b.Topic, b.topic); err != nil {
 		return err
+	}
+	// A few keys may all hash to one shard, so only messages that go by their ids must reach each.
+	if b.Spread() && b.Coverage[checker.Sent] > 0 && b.topic.GetType() == apipb.TopicType_TOPIC_TYPE_NORMAL {
+		b.Coverage[checker.ShardsUsed] = 2
 	}
 	if err := b.createGroup(ctx, b.Group, b.group); err != nil {
 		return err
@@ -72,20 +78,45 @@ func (b *base) Setup(ctx context.Context) error {
 	return b.createReader(ctx, b.Audit)
 }
 
-func (b *base) createTopic(ctx context.Context, name string, config *apipb.TopicConfig) error {
-	err := b.pool.Client(b.Workload+"-setup").Configure(ctx, func(ctx context.Context, admin apipb.AdminClient) error {
+// topicRequest leaves a third of the topics on one shard, and spreads the others over two or three.
+func (b *base) topicRequest(name string, config *apipb.TopicConfig) *apipb.TopicRequest {
+	request, random := &apipb.TopicRequest{Name: name, Config: config}, wire.Random(b.seed, "shards "+name)
+	switch {
+	case b.clusterShards <= 1:
+	case random.IntN(3) == 0:
+		request.Shard = new(uint32(random.IntN(b.clusterShards)))
+	default:
+		request.Shards = uint32(min(2+random.IntN(2), b.clusterShards))
+	}
+	return request
+}
+
+// createTopic returns the topic's shards, or none if the cluster has only one.
+func (b *base) createTopic(ctx context.Context, name string, config *apipb.TopicConfig) (shards []uint32, _ error) {
+	setup, request := b.pool.Client(b.Workload+"-setup"), b.topicRequest(name, config)
+	err := setup.Configure(ctx, func(ctx context.Context, admin apipb.AdminClient) error {
 		if b.settings != nil {
 			if _, err := admin.SetSettings(ctx, b.settings); err != nil {
 				return err
 			}
 		}
-		_, err := admin.CreateTopic(ctx, &apipb.TopicRequest{Name: name, Config: config})
+		_, err := admin.CreateTopic(ctx, request)
 		return err
 	})
-	if err != nil {
-		return fmt.Errorf("set up topic %s: %w", name, err)
+	if err == nil && b.clusterShards > 1 {
+		err = setup.Configure(ctx, func(ctx context.Context, admin apipb.AdminClient) error {
+			topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: name})
+			shards = topic.GetShards()
+			return err
+		})
+		if err == nil && (len(shards) != max(1, int(request.Shards)) || request.Shard != nil && shards[0] != *request.Shard) {
+			err = fmt.Errorf("it is on shards %v, and the request was %v", shards, request)
+		}
 	}
-	return nil
+	if err != nil {
+		return nil, fmt.Errorf("set up topic %s: %w", name, err)
+	}
+	return shards, nil
 }
 
 func (b *base) createReader(ctx context.Context, name string) error {

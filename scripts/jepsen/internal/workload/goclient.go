@@ -37,7 +37,8 @@ func newGoClient(env Env) *goClient {
 }
 
 func (g *goClient) Setup(ctx context.Context) error {
-	return errors.Join(g.createTopic(ctx, g.Topic, g.topic), g.createGroup(ctx, g.Group, g.group, g.Topic), g.createGroup(ctx, g.Audit, g.group, g.Topic))
+	_, err := g.createTopic(ctx, g.Topic, g.topic)
+	return errors.Join(err, g.createGroup(ctx, g.Group, g.group, g.Topic), g.createGroup(ctx, g.Audit, g.group, g.Topic))
 }
 
 // withClient does nothing if no node answers.
@@ -91,7 +92,7 @@ func (g *goClient) burst(a process, c *client.Client, name string, first int) (c
 			}
 			switch {
 			case err == nil:
-				g.env.Recorder.Complete(op, history.OK, receipt.Offset, nil)
+				g.env.Recorder.Complete(op, history.OK, clientcheck.Place{Shard: uint32(receipt.Shard), Offset: receipt.Offset}, nil)
 			case errors.Is(err, client.ErrOutcomeUnknown):
 				g.env.Recorder.Complete(op, history.Unknown, nil, err)
 			default:
@@ -128,7 +129,8 @@ func (g *goClient) Drain(ctx context.Context) error {
 		g.finish(a, g.Group, func(ctx context.Context, c *client.Client) { g.consume(ctx, c, a.name) }),
 		g.finish(a, g.Audit, func(ctx context.Context, c *client.Client) {
 			_ = c.Consume(ctx, client.Subscription{Topic: g.Topic, Group: g.Audit}, func(_ context.Context, d *client.Delivery) error {
-				g.env.Recorder.Complete(g.env.Recorder.Invoke(g.Workload, a.name, clientcheck.Read, seen(d)), history.OK, d.Offset, nil)
+				op := g.env.Recorder.Invoke(g.Workload, a.name, clientcheck.Read, seen(d))
+				g.env.Recorder.Complete(op, history.OK, clientcheck.Place{Shard: uint32(d.Shard), Offset: d.Offset}, nil)
 				return nil
 			})
 		}))

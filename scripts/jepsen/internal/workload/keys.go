@@ -25,7 +25,7 @@ func (w timerKeys) Run(ctx context.Context) {
 		// A key is in use for a few seconds. Some keys are prefixes of others, as order-1 is of order-10.
 		key := fmt.Sprint("order-", int(time.Since(began).Seconds())+p.IntN(3))
 		due := dueIn(p.between(0, longestDelay))
-		p.send(ctx, p.newMessages(1+p.IntN(3), call.Message{Key: key, Due: due}))
+		p.send(ctx, p.newMessages(1+p.IntN(3), call.Message{Key: key, FirstKey: w.placingKey(p.process), Due: due}))
 		cancel := func() { p.CancelKey(ctx, w.Topic, key) }
 		switch n := p.IntN(100); {
 		case n < 12:

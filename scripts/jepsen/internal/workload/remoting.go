@@ -65,11 +65,10 @@ func newRemoting(env Env) *remoting {
 func (r *remoting) readerGroup() string { return r.Topic + "-reader" }
 
 func (r *remoting) Setup(ctx context.Context) error {
-	errs := []error{
-		r.createTopic(ctx, r.Topic, &apipb.TopicConfig{Queues: new(uint32(remotingQueues))}),
-		r.createTopic(ctx, r.ordered, &apipb.TopicConfig{Queues: new(uint32(remotingQueues)), Type: new(apipb.TopicType_TOPIC_TYPE_FIFO)}),
-		r.createReader(ctx, r.Audit), r.createReader(ctx, r.readerGroup()),
-	}
+	plain, plainErr := r.createTopic(ctx, r.Topic, &apipb.TopicConfig{Queues: new(uint32(remotingQueues))})
+	ordered, orderedErr := r.createTopic(ctx, r.ordered, &apipb.TopicConfig{Queues: new(uint32(remotingQueues)), Type: new(apipb.TopicType_TOPIC_TYPE_FIFO)})
+	r.spec.Shards = map[string]int{r.Topic: len(plain), r.ordered: len(ordered)}
+	errs := []error{plainErr, orderedErr, r.createReader(ctx, r.Audit), r.createReader(ctx, r.readerGroup())}
 	for _, group := range r.spec.Groups {
 		config := &apipb.GroupConfig{MaxAttempts: r.group.MaxAttempts, BackoffMs: []int64{pushBackoff.Milliseconds()}, Fifo: new(group.Orderly)}
 		errs = append(errs, r.createGroup(ctx, group.Name, config))
@@ -92,7 +91,8 @@ func (r *remoting) browse(ctx context.Context, a process) {
 	reader := classic.NewReader(r.clients, a.name, r.readerGroup())
 	defer reader.Close()
 	a.pace(ctx, readerPeriod, func() {
-		queue := call.Queue{Topic: r.spec.Topics[a.IntN(len(r.spec.Topics))], ID: a.IntN(remotingQueues)}
+		topic := r.spec.Topics[a.IntN(len(r.spec.Topics))]
+		queue := call.Queue{Topic: topic, ID: a.IntN(r.spec.QueuesOf(topic))}
 		if end, ok := reader.End(queue); ok && a.chance(80) {
 			reader.Read(queue, max(0, end-a.Int64N(16)))
 		} else if ok {
@@ -139,7 +139,7 @@ func (r *remoting) readQueues(ctx context.Context, a process) error {
 	reader := classic.NewReader(r.clients, a.name, r.readerGroup())
 	defer reader.Close()
 	for _, topic := range r.spec.Topics {
-		for id := range remotingQueues {
+		for id := range r.spec.QueuesOf(topic) {
 			queue := call.Queue{Topic: topic, ID: id}
 			var next, end int64
 			var known bool

@@ -133,7 +133,7 @@ func (r *remoting) consumeByGRPC(ctx context.Context, a process, group classicch
 		from := call.Receive{Topic: group.Topic, Group: group.Name, Invisible: longestLease}
 		deliveries, _ := a.Receive(ctx, from, 4)
 		for _, delivery := range deliveries {
-			placed := call.Placed{Message: delivery.Message, Topic: group.Topic, TopicOffset: delivery.Offset}
+			placed := call.Placed{Message: delivery.Message, Topic: group.Topic, TopicOffset: call.TopicOffset(delivery.Shard, delivery.Offset)}
 			op := recorder.Invoke(r.Workload, a.name, "handle", call.Handle{Group: group.Name, Message: placed, GRPC: true})
 			if _, success := listener(delivery.ID); success {
 				recorder.Complete(op, history.OK, nil, nil)

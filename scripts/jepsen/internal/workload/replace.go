@@ -26,8 +26,14 @@ func (w replace) Run(ctx context.Context) {
 		// Only a key's last timer must fire, so each key is soon left alone.
 		key := fmt.Sprint("doc-", int(time.Since(began)/(500*time.Millisecond))+p.IntN(2))
 		messages := p.newMessages(1+p.IntN(3), call.Message{Key: key})
+		// A replace must also find the timers that another key has put on another shard.
+		var firstKey string
+		if w.Spread() && p.chance(25) {
+			firstKey = w.placingKey(p.process)
+		}
 		for i := range messages {
-			messages[i].Due, messages[i].Replace = dueIn(p.between(-300*time.Millisecond, longestDelay)), p.chance(75)
+			messages[i].Due, messages[i].Replace = dueIn(p.between(-300*time.Millisecond, longestDelay)), p.chance(75) && firstKey == ""
+			messages[i].FirstKey = firstKey
 		}
 		p.send(ctx, messages)
 	})

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -34,7 +35,7 @@ func (t timers) Run(ctx context.Context) {
 			// All producers' bursts meet on whole seconds.
 			count, due = 3+p.IntN(14), due.Truncate(time.Second).Add(time.Second)
 		}
-		messages := p.newMessages(count, call.Message{Due: due})
+		messages := p.newMessages(count, call.Message{Due: due, FirstKey: t.placingKey(p.process)})
 		for i, receipt := range p.send(ctx, messages) {
 			if count == 1 || p.chance(30) {
 				t.cancelOrReschedule(ctx, p.process, messages[i], receipt.Handle)
@@ -44,6 +45,14 @@ func (t timers) Run(ctx context.Context) {
 	// A poll is nearly always waiting, so a timer that fires early is seen early.
 	t.consumers(ctx, 2, 110*time.Millisecond, 3)
 	t.tasks.Wait()
+}
+
+// placingKey returns a first key that keeps a batch of timers on one shard, if the topic has several.
+func (b *base) placingKey(a process) string {
+	if !b.Spread() {
+		return ""
+	}
+	return fmt.Sprint("place-", a.Uint32())
 }
 
 // cancelOrReschedule may cancel or reschedule a timer, at once or just as it is due.

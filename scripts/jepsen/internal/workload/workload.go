@@ -20,6 +20,8 @@ type Env struct {
 	CLI      func(ctx context.Context, args ...string) ([]byte, error)
 	Recorder *history.Recorder
 	Seed     uint64
+	// Shards is how many the cluster has when the workloads are set up.
+	Shards int
 	// Gate is locked to pause every client.
 	Gate *sync.RWMutex
 	// Security is nil if the cluster is not secured.
