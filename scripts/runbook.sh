@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the commands of docs/operating.md as they are written, on three hosts that
+# Runs the commands of docs/operating.md as they are written, on four hosts that
 # it makes of namespaces. It needs Linux, root, iproute2 and bin/ferry.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -16,15 +16,15 @@ cd "$2"
 export PATH=$root/bin:$PATH
 unset "${!FERRY_@}"
 hosts=(10.0.0.1 10.0.0.2 10.0.0.3)
+spare=10.0.0.4
 declare -A pids
 
 mount -t tmpfs tmpfs /run
 ip -batch - <<<$'link set lo up\nlink add hub type bridge\naddr add 10.0.0.100/24 dev hub\nlink set hub up'
-for i in "${!hosts[@]}"; do
-	host=${hosts[i]}
+for host in "${hosts[@]}" "$spare"; do
 	mkdir "$host"
 	ip netns add "$host"
-	ip link add "to$i" master hub up type veth peer name eth0 netns "$host"
+	ip link add "to${host##*.}" master hub up type veth peer name eth0 netns "$host"
 	ip -netns "$host" -batch - <<<$'link set lo up\nlink set eth0 up\n'"addr add $host/24 dev eth0"
 done
 
@@ -143,6 +143,16 @@ start 10.0.0.2
 ferry cluster init --wait 30s --server 10.0.0.2:8081
 # The users came back too.
 FERRY_TLS_CERT='' FERRY_TLS_KEY='' ferry timer cancel orders --key order-41 --access-key shop --secret-file shop.secret
+
+start 10.0.0.3
+await_voters
+run_here 'shard add'
+start "$spare"
+run_here 'shard rebalance'
+run_here 'shard move'
+ferry shard list --json | grep -F '"id":0,' | grep -F "$spare"
+run_here "cluster remove $spare"
+ferry message find orders --key order-41 | grep -F 'order 41 is unpaid'
 
 for file in block-??; do
 	[[ -e used-$file ]] || { echo "this block of $page was not run: $(<"$file")" >&2 && exit 1; }

@@ -219,6 +219,14 @@ func (g *Guard) Full(watermarkPercent uint32) bool {
 	return report.Pressure != peerpb.Pressure_PRESSURE_UNSPECIFIED || belowWatermark(report, watermarkPercent) <= 0
 }
 
+// Room is how many more bytes the volume takes before it is Full.
+func (g *Guard) Room(watermarkPercent uint32) uint64 {
+	if g.Full(watermarkPercent) {
+		return 0
+	}
+	return uint64(max(0, belowWatermark(g.Report(), watermarkPercent)))
+}
+
 // belowWatermark is how many more bytes a volume takes before it reaches the watermark.
 func belowWatermark(report *peerpb.Disk, percent uint32) int64 {
 	return (report.Used+report.Available)/100*int64(percent) - report.Used - report.Owed

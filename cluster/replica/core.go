@@ -44,6 +44,7 @@ type core struct {
 	// stalled says that the disk hangs, damaged that the node runs on with damaged files,
 	// and removed that a leader has denied that the node is a member.
 	stalled, damaged, removed atomic.Bool
+	pace                      atomic.Pointer[Pace]
 }
 
 // running returns Raft's instance, or why there is none.

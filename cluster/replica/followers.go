@@ -21,7 +21,9 @@ type follower struct {
 	// catchingUp is the entry after which the follower needs the log, from the
 	// start of a snapshot's transfer until the follower has caught up. Otherwise it is 0.
 	catchingUp atomic.Uint64
-	heard      atomic.Pointer[time.Time]
+	// copied counts the bytes of snapshots that it was sent, and snapshots those that it has installed.
+	copied, snapshots atomic.Uint64
+	heard             atomic.Pointer[time.Time]
 	// echo is the follower's monotonic clock in its last answer. The next heartbeat returns it.
 	echo atomic.Int64
 	// beat is when the last heartbeat was answered, or nil if it was not.

@@ -160,7 +160,7 @@ func (l link) sendFile(snapshot *raftstore.Snapshot, file *peerpb.FileRest) erro
 		return err
 	}
 	defer func() { _ = rest.Close() }() // It was only read.
-	return l.peer.Stage(l.leader.ctx, &peerpb.StageRequest{SnapshotIndex: snapshot.Index, File: file}, rest)
+	return l.peer.Stage(l.leader.ctx, &peerpb.StageRequest{SnapshotIndex: snapshot.Index, File: file}, snapshotReader{l, rest})
 }
 
 // awaitReturn keeps a failed call from returning until the follower answers a heartbeat. Raft

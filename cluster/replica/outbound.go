@@ -76,6 +76,7 @@ func (o outbound) InstallSnapshot(id raft.ServerID, address raft.ServerAddress, 
 		l.awaitReturn()
 		return err
 	}
+	l.follower.snapshots.Add(1)
 	*response = raft.InstallSnapshotResponse{Term: answer.Term, Success: answer.Success}
 	return nil
 }

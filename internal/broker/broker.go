@@ -21,6 +21,7 @@ import (
 	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/internal/shardid"
 )
@@ -32,6 +33,9 @@ type Replica interface {
 	Leadership() cluster.Leadership
 	Init(context.Context) error
 	Ready() error
+	Failed() bool
+	Room() uint64
+	Report(sizes bool) *forwardpb.ReplicaReport
 	Status(context.Context) *apipb.ClusterStatusResponse
 	ShortestUptime(context.Context) (shortest time.Duration, allUp bool)
 	Backup(ctx context.Context, timeout time.Duration, readIndex func(context.Context) (uint64, error)) (io.ReadCloser, error)
@@ -71,6 +75,7 @@ type Config struct {
 // Broker implements the admin API, and the calls behind RocketMQ's protocol.
 type Broker struct {
 	clusterAdmin
+	shardCalls
 	userAdmin
 	rosterCalls
 	lockCalls
@@ -111,6 +116,7 @@ func New(config Config) *Broker {
 	r.leaders.Keeper = &catalogKeeper{router: r}
 	b.router, b.node.leaderHints, b.node.nodeHistory = r, leaderHints{r}, nodeHistory{r}
 	b.clusterAdmin, b.userAdmin, b.clientCalls, b.clientLister, b.overviewCalls = clusterAdmin{r}, userAdmin{r}, clientCalls{r}, clientLister{r}, overviewCalls{r}
+	b.shardCalls, b.node.replicaReports = shardCalls{r}, replicaReports{r}
 	b.queueCalls = queueCalls{router: r, stopping: b.polling}
 	b.rosterCalls, b.lockCalls = rosterCalls{r, newRejoiner(r, config.Consumers)}, lockCalls{r, new([shardid.Limit]atomic.Uint64)}
 	b.directory = &directory{router: r}

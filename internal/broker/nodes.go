@@ -25,6 +25,7 @@ var (
 type nodeService struct {
 	nodeHistory
 	leaderHints
+	replicaReports
 	retryHints
 	streams   Streams
 	producers ClassicProducers

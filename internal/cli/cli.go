@@ -31,6 +31,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/commands/schedule"
 	"github.com/ferrymq/ferry/internal/cli/commands/send"
 	"github.com/ferrymq/ferry/internal/cli/commands/serve"
+	"github.com/ferrymq/ferry/internal/cli/commands/shard"
 	"github.com/ferrymq/ferry/internal/cli/commands/timer"
 	"github.com/ferrymq/ferry/internal/cli/commands/topic"
 	"github.com/ferrymq/ferry/internal/cli/commands/txn"
@@ -79,7 +80,7 @@ func newRoot(env *cmdutil.Env) *cobra.Command {
 	section("Run nodes", serve.DevCommand(env), serve.Command(env))
 	section("Send and receive", send.Command(env), receive.Command(env), message.Command(env),
 		timer.Command(env), schedule.Command(env), lite.Command(env), txn.Command(env), dlq.Command(env), bench.Command(env))
-	section("Manage a cluster", overview.Command(env), cluster.Command(env), topic.Command(env), group.Command(env), client.Command(env), apply.ExportCommand(env), apply.Command(env))
+	section("Manage a cluster", overview.Command(env), cluster.Command(env), shard.Command(env), topic.Command(env), group.Command(env), client.Command(env), apply.ExportCommand(env), apply.Command(env))
 	section("Secure a cluster", cert.Command(env), user.Command(env))
 	section("Keep data safe", backup.Command(env), backup.RestoreCommand(env), backup.InspectCommand(env), migrate.Command(env))
 	root.AddCommand(versionCommand(env), completionCommand(env))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/broker"
+	"github.com/ferrymq/ferry/internal/broker/reconcile"
 	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/replicas"
 	"github.com/ferrymq/ferry/internal/security/access"
@@ -43,8 +44,10 @@ type instance struct {
 	server   *clientport.Server
 	protocol *rocketmq.Service
 	classic  *remoting.Service
-	// cancel tells the health service that the instance is stopping.
-	cancel context.CancelFunc
+	// running ends for the health service and the reconciler when the instance begins to stop.
+	running     context.Context
+	cancel      context.CancelFunc
+	reconciling sync.WaitGroup
 	// drain is beginDrain, done once.
 	drain func() <-chan struct{}
 }
@@ -83,7 +86,7 @@ func (n *Node) newInstance(replica *cluster.Node) (_ replicas.Service, err error
 	running, cancel := context.WithCancel(context.Background())
 	n.serving.Go(registerHealth(running, server, root.ready).follow)
 
-	made := &instance{node: n, root: root, listener: listener, broker: calls, guard: guard, seen: seen, server: server, protocol: protocol, classic: classic, cancel: cancel}
+	made := &instance{node: n, root: root, listener: listener, broker: calls, guard: guard, seen: seen, server: server, protocol: protocol, classic: classic, running: running, cancel: cancel}
 	made.drain = sync.OnceValue(made.beginDrain)
 	return made, nil
 }
@@ -95,6 +98,9 @@ func (i *instance) Start() {
 	n.latest.Store(i)
 	n.serve("client", func() error { return i.server.Serve(n.clients.Apply(i.listener)) })
 	n.current.Store(i)
+	i.reconciling.Go(func() {
+		reconcile.Run(i.running, reconcile.Config{Cluster: i.broker.Placement(), Replicas: n.Replicas(), Logger: n.logger.Named("placement")})
+	})
 }
 
 func (i *instance) SetRoot(catalog *cluster.Node) {
@@ -147,4 +153,5 @@ func (i *instance) Stop(cause error) {
 	}
 	i.classic.Close()
 	<-drained
+	i.reconciling.Wait()
 }

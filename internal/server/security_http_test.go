@@ -54,6 +54,8 @@ var routeCalls = map[string]struct{ rpc, request string }{
 
 	"get-cluster": {"ClusterStatus", ""}, "can-stop-node": {"ClusterStatus", ""}, "verify-cluster": {"VerifyCluster", ""},
 	"transfer-leader": {"TransferLeader", `{"to":"nobody"}`}, "remove-node": {"RemoveNode", ""},
+	"list-shards": {"ListShards", ""}, "add-shard": {"AddShard", ""}, "move-shard": {"MoveShard", `{"from":"a","to":"b"}`},
+	"rebalance-shards": {"RebalanceShards", `{"replicas":9}`}, "transfer-shard": {"TransferShard", `{"to":"nobody"}`},
 	"get-settings": {"GetSettings", ""}, "update-settings": {"SetSettings", ""}, "backup": {"Take", ""},
 
 	// These need TLS and nothing more. A sign-in has its credential in its body.
@@ -83,6 +85,9 @@ func TestLongEveryRouteChecksItsCaller(t *testing.T) {
 		request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 		must(t, err)
 		request.Header.Set("Authorization", authorization)
+		if request.URL.Path == "/v1/shards" {
+			request.Header.Set("Idempotency-Key", overlongToken)
+		}
 		response, err := web.Do(request)
 		must(t, err)
 		defer func() { _ = response.Body.Close() }()
@@ -100,7 +105,7 @@ func TestLongEveryRouteChecksItsCaller(t *testing.T) {
 		}
 		return letIn
 	}
-	names := strings.NewReplacer("{topic}", "orders", "{group}", "billing", "{schedule}", "nightly", "{name}", "room", "{user}", "nobody", "{node}", "nobody")
+	names := strings.NewReplacer("{topic}", "orders", "{group}", "billing", "{schedule}", "nightly", "{name}", "room", "{user}", "nobody", "{node}", "nobody", "{shard}", "9")
 
 	for role, n := range map[string]*nodetest.Node{"leader": c.Leader(), "follower": c.Follower()} {
 		base := "https://" + n.HTTPAddress

@@ -121,13 +121,17 @@ func signed(conn *grpc.ClientConn, key, secret string) visitor {
 	return visitor{conn, access.Sign(key, secret, time.Now())}
 }
 
+// overlongToken has AddShard refused once its caller has been let in, so that the cluster stays as it is.
+var overlongToken = strings.Repeat("t", 65)
+
 // name fills in the topic and the group, wherever a request has them.
 func name(message protoreflect.Message, own string) {
 	fields := message.Descriptor().Fields()
 	for i := range fields.Len() {
 		field := fields.Get(i)
-		text := map[protoreflect.Name]string{"topic": "orders", "group": "billing", "name": own}[field.Name()]
+		text := map[protoreflect.Name]string{"topic": "orders", "group": "billing", "name": own, "token": overlongToken}[field.Name()]
 		switch {
+		case field.Name() == "token" && message.Descriptor().Name() != "AddShardRequest":
 		case field.Kind() == protoreflect.StringKind && text != "":
 			message.Set(field, protoreflect.ValueOfString(text))
 		case field.Name() == "messages":

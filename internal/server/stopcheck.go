@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/internal/stopcheck"
 )
@@ -18,11 +19,14 @@ func (n *Node) mountStopCheck(mux *http.ServeMux) {
 
 // canStop returns nil, or why the cluster needs this node.
 func (n *Node) canStop(ctx context.Context) error {
-	replica := n.Cluster()
-	if replica == nil {
+	admin, replica := n.Admin(), n.Cluster()
+	if admin == nil || replica == nil {
 		return fmt.Errorf("%w; ask another node, with `ferry cluster can-stop NAME`", n.Ready())
 	}
-	if verdict := stopcheck.Own(replica.Status(ctx), replica.Identity().Member); !verdict.Safe {
+	status, err := admin.ClusterStatus(ctx, &apipb.Empty{})
+	if err != nil {
+		return err
+	} else if verdict := stopcheck.Own(status, replica.Identity().Member); !verdict.Safe {
 		return errors.New(verdict.String())
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // Verdict is the answer for one node.
@@ -50,15 +51,54 @@ func Named(status *apipb.ClusterStatusResponse, name string) (Verdict, error) {
 }
 
 func judge(status *apipb.ClusterStatusResponse, member *apipb.Member) Verdict {
-	verdict := func(safe bool, format string, args ...any) Verdict {
-		return Verdict{member.GetName(), safe, fmt.Sprintf(format, args...)}
+	isNode := func(node *apipb.NodeStatus) bool { return node.GetMember().GetId() == member.GetId() }
+	if len(status.Shards) == 0 {
+		safe, reason := judgeGroup("the cluster has no leader", status.Leader, status.Nodes, isNode)
+		return Verdict{member.GetName(), safe, reason}
 	}
-	voters := slices.DeleteFunc(slices.Clone(status.Nodes), func(node *apipb.NodeStatus) bool { return !node.Voter })
+	var kept, lost []string
+	note := func(group, leader string, nodes []*apipb.NodeStatus, isNode func(*apipb.NodeStatus) bool) {
+		switch safe, reason := judgeGroup("there is no leader", leader, nodes, isNode); {
+		case !safe:
+			lost = append(lost, fmt.Sprintf("for %s, %s", group, reason))
+		case reason != noVote:
+			kept = append(kept, group)
+		}
+	}
+	note(shardid.Name(shardid.Catalog), status.Leader, status.Nodes, isNode)
+	for _, shard := range status.Shards {
+		// A shard that has lost its leader needs only its own nodes.
+		if slices.ContainsFunc(shard.Details, func(replica *apipb.ShardReplica) bool { return replica.Name == member.GetName() }) {
+			note(shardid.Name(shard.Id), shard.Leader, NodesOf(shard), func(node *apipb.NodeStatus) bool { return node.Member.Name == member.GetName() })
+		}
+	}
+	switch {
+	case len(lost) > 0:
+		return Verdict{member.GetName(), false, strings.Join(lost, "; and ")}
+	case len(kept) == 0:
+		return Verdict{member.GetName(), true, noVote}
+	}
+	return Verdict{member.GetName(), true, "that leaves a sound majority in " + strings.Join(kept, ", ")}
+}
+
+// NodesOf gives a shard's replicas the form of nodes.
+func NodesOf(shard *apipb.Shard) (nodes []*apipb.NodeStatus) {
+	for _, replica := range shard.Details {
+		nodes = append(nodes, &apipb.NodeStatus{Member: &apipb.Member{Name: replica.Name}, Role: replica.Role, Voter: replica.Voter, Trouble: replica.Trouble})
+	}
+	return nodes
+}
+
+const noVote = "it has no vote"
+
+// judgeGroup is the verdict of one Raft group.
+func judgeGroup(leaderless, leader string, nodes []*apipb.NodeStatus, stops func(*apipb.NodeStatus) bool) (safe bool, reason string) {
+	voters := slices.DeleteFunc(slices.Clone(nodes), func(node *apipb.NodeStatus) bool { return !node.Voter })
 	var healthy int
 	var flaws string
 	votes := false
 	for _, node := range voters {
-		if node.GetMember().GetId() == member.GetId() {
+		if stops(node) {
 			votes = true
 		} else if flaw := Flaw(node); flaw != "" {
 			flaws += fmt.Sprintf("; %s %s", node.GetMember().GetName(), flaw)
@@ -69,14 +109,14 @@ func judge(status *apipb.ClusterStatusResponse, member *apipb.Member) Verdict {
 	majority := len(voters)/2 + 1
 	switch {
 	// Without a leader, even the list of voters may be stale.
-	case status.Leader == "":
-		return verdict(false, "the cluster has no leader%s", flaws)
+	case leader == "":
+		return false, leaderless + flaws
 	case !votes:
-		return verdict(true, "it has no vote")
+		return true, noVote
 	case len(voters) == 1:
-		return verdict(false, "it is the only voter")
+		return false, "it is the only voter"
 	}
-	return verdict(healthy >= majority, "that leaves %d of %d voters sound, and a majority is %d%s", healthy, len(voters), majority, flaws)
+	return healthy >= majority, fmt.Sprintf("that leaves %d of %d voters sound, and a majority is %d%s", healthy, len(voters), majority, flaws)
 }
 
 var troubles = map[apipb.Trouble]string{

@@ -81,3 +81,28 @@ func TestOnlyANodeItselfCanSayThatItIsNoMember(t *testing.T) {
 		}
 	}
 }
+
+func TestEachShardThatANodeVotesInMustKeepItsQuorum(t *testing.T) {
+	status := &apipb.ClusterStatusResponse{ClusterId: "c", Leader: "a"}
+	for _, name := range []string{"a", "b", "c", "d", "e", "f"} {
+		status.Nodes = append(status.Nodes, &apipb.NodeStatus{Member: &apipb.Member{Id: name, Name: name}, Role: apipb.Role_ROLE_FOLLOWER, Voter: name != "f"})
+	}
+	up := func(name string) *apipb.ShardReplica {
+		return &apipb.ShardReplica{Name: name, Role: apipb.Role_ROLE_FOLLOWER, Voter: true}
+	}
+	down := func(name string) *apipb.ShardReplica { return &apipb.ShardReplica{Name: name, Voter: true} }
+	status.Shards = []*apipb.Shard{
+		{Id: 0, Leader: "a", Details: []*apipb.ShardReplica{up("a"), up("b"), up("c")}},
+		{Id: 1, Leader: "b", Details: []*apipb.ShardReplica{up("b"), down("c"), up("f")}},
+		{Id: 2, Details: []*apipb.ShardReplica{down("c"), up("d"), down("e")}},
+	}
+	for name, want := range map[string]string{
+		"a": "a can be stopped: that leaves a sound majority in the catalog, shard 0",
+		"c": "c cannot be stopped safely: for shard 2, there is no leader; e is down",
+		"f": "f cannot be stopped safely: for shard 1, that leaves 1 of 3 voters sound, and a majority is 2; c is down",
+	} {
+		if verdict, err := Named(status, name); err != nil || verdict.String() != want {
+			t.Errorf("got %q and %v, want %q", verdict, err, want)
+		}
+	}
+}

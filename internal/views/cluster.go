@@ -16,6 +16,8 @@ type Cluster struct {
 	WaitingFor   string        `json:"waiting_for,omitempty"`
 	Nodes        []Node        `json:"nodes"`
 	AccessPoints []AccessPoint `json:"access_points"`
+	Shards       []ShardPlace  `json:"shards,omitempty" doc:"Only once the cluster has been split. The leader, the term and the nodes' roles are then the catalog's."`
+	Draining     []string      `json:"draining,omitempty" doc:"The nodes that leave once their replicas have moved."`
 }
 
 // Node is a member of the cluster.
@@ -47,6 +49,7 @@ func NewCluster(status *apipb.ClusterStatusResponse, tls bool) Cluster {
 			AppliedIndex: node.AppliedIndex, DiskFree: node.DiskFree, ClockSkewMs: node.ClockSkewMs, SetAside: node.SetAside, Console: node.Console,
 		})
 	}
+	view.Shards, view.Draining = Each(status.Shards, NewShardPlace), status.Draining
 	view.AccessPoints = newAccessPoints(view.Nodes, tls)
 	return view
 }
@@ -93,9 +96,19 @@ func newAccessPoints(nodes []Node, tls bool) []AccessPoint {
 
 // Verification is the result of comparing the replicas' state.
 type Verification struct {
+	OK       bool                `json:"ok"`
+	Index    uint64              `json:"index"`
+	Replicas []Replica           `json:"replicas"`
+	Shards   []ShardVerification `json:"shards,omitempty" doc:"Only once the cluster has been split. The index and replicas above are then the catalog's, and ok covers all."`
+}
+
+// ShardVerification is the result for one shard.
+type ShardVerification struct {
+	ID       uint32    `json:"id"`
 	OK       bool      `json:"ok"`
 	Index    uint64    `json:"index"`
 	Replicas []Replica `json:"replicas"`
+	Error    string    `json:"error" doc:"Why it could not be checked."`
 }
 
 // Replica is one replica's state hash.
@@ -109,7 +122,11 @@ type Replica struct {
 
 // NewVerification converts from the admin API.
 func NewVerification(result *apipb.VerifyResponse) Verification {
-	return Verification{result.Ok, result.Index, Each(result.Replicas, func(replica *apipb.ReplicaHash) Replica {
-		return Replica{replica.Name, replica.Reachable, replica.Hash, replica.Error, replica.SetAside}
+	return Verification{result.Ok, result.Index, Each(result.Replicas, newReplica), Each(result.Shards, func(shard *apipb.ShardVerdict) ShardVerification {
+		return ShardVerification{shard.Shard, shard.Ok, shard.Index, Each(shard.Replicas, newReplica), shard.Error}
 	})}
+}
+
+func newReplica(replica *apipb.ReplicaHash) Replica {
+	return Replica{replica.Name, replica.Reachable, replica.Hash, replica.Error, replica.SetAside}
 }

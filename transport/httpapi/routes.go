@@ -32,8 +32,8 @@ var routes = sync.OnceValue(func() *router {
 	}{
 		{"messages", sendRoutes}, {"messages", lookupRoutes}, {"messages", browseRoutes}, {"timers", timerRoutes}, {"consuming", receiveRoutes},
 		{"schedules", scheduleRoutes}, {"dead letters", deadLetterRoutes}, {"topics", topicRoutes}, {"groups", groupRoutes}, {"lite topics", liteRoutes},
-		{"clients", clientRoutes}, {"transactions", transactionRoutes}, {"users", userRoutes}, {"cluster", overviewRoutes}, {"cluster", clusterRoutes}, {"session", sessionRoutes},
-		{"session", documentRoute},
+		{"clients", clientRoutes}, {"transactions", transactionRoutes}, {"users", userRoutes}, {"cluster", overviewRoutes}, {"cluster", clusterRoutes}, {"shards", shardRoutes},
+		{"session", sessionRoutes}, {"session", documentRoute},
 	} {
 		r.tag = subject.tag
 		subject.add(r)

@@ -3,7 +3,6 @@ package leader
 import (
 	"context"
 
-	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
@@ -34,11 +33,12 @@ func (l *Leader) VerifyCluster(ctx context.Context, _ *apipb.Empty) (*apipb.Veri
 }
 
 // SplitCluster has shard 0 split the cluster.
-func (l *Leader) SplitCluster(context.Context, *apipb.Empty) (*apipb.Empty, error) {
-	return nil, fault.New(apipb.Code_UNSUPPORTED, "this node cannot place shards")
+func (l *Leader) SplitCluster(ctx context.Context, _ *apipb.Empty) (*apipb.Empty, error) {
+	return &apipb.Empty{}, l.host.Split(ctx)
 }
 
 // ConfirmDeparture says whether a replica is out of this group.
-func (l *Leader) ConfirmDeparture(context.Context, *forwardpb.Departure) (*forwardpb.DepartureVerdict, error) {
-	return nil, fault.New(apipb.Code_UNSUPPORTED, "this node cannot place shards")
+func (l *Leader) ConfirmDeparture(ctx context.Context, replica *forwardpb.Departure) (*forwardpb.DepartureVerdict, error) {
+	out, err := l.host.IsOut(ctx, replica)
+	return &forwardpb.DepartureVerdict{Out: out}, err
 }

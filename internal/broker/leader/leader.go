@@ -50,6 +50,8 @@ type Host interface {
 	Join(context.Context, *apipb.Member) error
 	Remove(ctx context.Context, name string) error
 	Transfer(ctx context.Context, name string) (newLeader string, err error)
+	Split(context.Context) error
+	IsOut(context.Context, *forwardpb.Departure) (bool, error)
 }
 
 // Nodes calls the Node service of forward.proto on any member. A call returns nil if the

@@ -21,6 +21,7 @@ func canStopCommand(env *cmdutil.Env) *cobra.Command {
 		Use: "can-stop [NAME]", Short: "Check that the cluster would go on without a node",
 		Long: `Exit 0 if the other voters that are up, caught up, undamaged and below disk-watermark
 make a majority, and 1 with the reason if not. With no NAME, the node at --server is meant.
+In a cluster of shards that must hold in the catalog, and in each shard that the node votes in.
 It reserves nothing, so stop one node at a time.`,
 		Example:           cmdutil.Examples("ferry cluster can-stop n2", "ferry cluster can-stop --wait 5m && systemctl restart ferry"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.NodeNames),

@@ -10,6 +10,7 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // Command returns `ferry cluster`.
@@ -20,29 +21,24 @@ func Command(env *cmdutil.Env) *cobra.Command {
 }
 
 func transferCommand(env *cmdutil.Env) *cobra.Command {
-	return env.Online(&cobra.Command{
+	var shard *uint32
+	cmd := &cobra.Command{
 		Use: "transfer [NAME]", Short: "Hand leadership to the named node, or to any other",
-		Example:           cmdutil.Examples("ferry cluster transfer", "ferry cluster transfer n2"),
+		Example:           cmdutil.Examples("ferry cluster transfer", "ferry cluster transfer n2", "ferry cluster transfer n5 --shard 1"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.NodeNames),
-	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		leader, err := cluster.TransferLeader(ctx, &apipb.Name{Name: strings.Join(args, "")})
-		if err == nil {
-			env.Report(map[string]string{"leader": leader.Name}, "%s is now the leader", leader.Name)
+	}
+	cmdutil.ShardNumber.OptionalVar(cmd.Flags(), &shard, "shard", "hand on this shard's leadership, and keep leaders from spreading for 10 minutes")
+	cmdutil.CompleteFlag(cmd, "shard", env.CompleteNames(cmdutil.ShardIDs))
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) (err error) {
+		leader, of := &apipb.Name{Name: strings.Join(args, "")}, ""
+		if shard == nil {
+			leader, err = cluster.TransferLeader(ctx, leader)
+		} else {
+			leader, err = cluster.TransferShard(ctx, &apipb.TransferShardRequest{Shard: *shard, To: leader.Name})
+			of = " of " + shardid.Name(*shard)
 		}
-		return err
-	})
-}
-
-func removeCommand(env *cmdutil.Env) *cobra.Command {
-	return env.Online(&cobra.Command{
-		Use: "remove NAME", Short: "Take a node out of the cluster",
-		Long:              "Take a node out of the cluster, whether it is up or down. Its name can then be used again.",
-		Example:           cmdutil.Examples("ferry cluster remove n3"),
-		ValidArgsFunction: env.CompleteArgument(cmdutil.NodeNames),
-	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		_, err := cluster.RemoveNode(ctx, &apipb.Name{Name: args[0]})
 		if err == nil {
-			env.Report(map[string]any{"name": args[0], "removed": true}, "removed %s; stop it, if it still runs", args[0])
+			env.Report(map[string]string{"leader": leader.Name}, "%s is now the leader%s", leader.Name, of)
 		}
 		return err
 	})

@@ -35,6 +35,8 @@ func statusCommand(env *cmdutil.Env) *cobra.Command {
 			env.Out.Linef("This node is joining cluster %s. It is waiting for %s.", view.ClusterID, view.WaitingFor)
 		case view.ClusterID == "":
 			env.Out.Linef("This node is in no cluster yet. Run `ferry cluster init` on it, or `ferry cluster join` on a member.")
+		case view.Leader == "" && len(view.Shards) > 0:
+			env.Out.Linef("Cluster %s has no leader for its catalog, which needs a majority of its voters up and in touch. Shards that have a leader go on.", view.ClusterID)
 		case view.Leader == "":
 			env.Out.Linef("Cluster %s has no leader. It needs a majority of its nodes up and in touch.", view.ClusterID)
 		default:
@@ -51,9 +53,24 @@ func statusCommand(env *cmdutil.Env) *cobra.Command {
 			}
 			printSetAside(env, node.GetMember().GetName(), node.SetAside)
 		}
+		printShards(env, status)
 		printAccessPoints(env, view.AccessPoints)
 		return nil
 	})
+}
+
+func printShards(env *cmdutil.Env, status *apipb.ClusterStatusResponse) {
+	if len(status.Shards) == 0 {
+		return
+	}
+	env.Out.Linef("")
+	env.Out.Linef("Those roles are in the catalog. Messages are in %s:", units.Count(len(status.Shards), "shard"))
+	table := env.Out.Table("SHARD", "LEADER", "REPLICAS", "STATE")
+	for _, shard := range status.Shards {
+		table.Row(views.NewShardPlace(shard).Cells()...)
+	}
+	table.Print()
+	cmdutil.PrintShardTroubles(env.Out.Linef, status.Shards, status.Draining)
 }
 
 func printSetAside(env *cmdutil.Env, name string, count uint32) {

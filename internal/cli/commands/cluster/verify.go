@@ -3,6 +3,8 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -10,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/units"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -41,6 +44,9 @@ func verifyCommand(env *cmdutil.Env) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if len(result.Shards) > 0 {
+			return reportByShard(env, result)
+		}
 		table, reached := env.Out.Table("NAME", "HASH", "PROBLEM"), 0
 		for _, replica := range result.Replicas {
 			table.Row(replica.Name, replica.Hash, replica.Error)
@@ -59,9 +65,53 @@ func verifyCommand(env *cmdutil.Env) *cobra.Command {
 			}
 		}
 		if !result.Ok {
-			return errors.New("the replicas did not all give the same hash. If one keeps differing from the rest, " +
-				"remove it with `ferry cluster remove`, move its folder away, and join it again on an empty one")
+			return errors.New("the replicas did not all give the same hash. " + ifOneDiffers)
 		}
 		return nil
 	})
+}
+
+const ifOneDiffers = "If one keeps differing from the rest, remove it with `ferry cluster remove`, move its folder away, and join it again on an empty one"
+
+func reportByShard(env *cmdutil.Env, result *apipb.VerifyResponse) error {
+	catalog := &apipb.ShardVerdict{Shard: shardid.Catalog, Index: result.Index, Replicas: result.Replicas, Ok: agree(result.Replicas)}
+	table, reached, replicas := env.Out.Table("SHARD", "INDEX", "NAME", "HASH", "PROBLEM"), 0, 0
+	var problems []string
+	for _, group := range append([]*apipb.ShardVerdict{catalog}, result.Shards...) {
+		for _, replica := range group.Replicas {
+			table.Row(shardid.Label(group.Shard), group.Index, replica.Name, replica.Hash, replica.Error)
+			if replicas++; replica.Reachable {
+				reached++
+			}
+		}
+		if group.Error != "" {
+			problems = append(problems, fmt.Sprintf("%s could not be checked: %s", shardid.Name(group.Shard), strings.TrimPrefix(group.Error, shardid.Name(group.Shard)+": ")))
+		} else if !group.Ok {
+			problems = append(problems, fmt.Sprintf("the replicas of %s did not all give the same hash. %s", shardid.Name(group.Shard), ifOneDiffers))
+		}
+	}
+	if env.JSON {
+		env.Out.JSON(views.NewVerification(result))
+	} else {
+		if table.Print(); result.Ok {
+			env.Out.Linef("ok: %d of %d replicas answered, and they agree in the catalog and in %s", reached, replicas, units.Count(len(result.Shards), "shard"))
+		}
+		for _, replica := range result.Replicas {
+			printSetAside(env, replica.Name, replica.SetAside)
+		}
+	}
+	if !result.Ok {
+		return errors.New(strings.Join(problems, "\n"))
+	}
+	return nil
+}
+
+func agree(replicas []*apipb.ReplicaHash) bool {
+	hashes := map[string]bool{}
+	for _, replica := range replicas {
+		if replica.Reachable {
+			hashes[replica.Hash] = true
+		}
+	}
+	return len(hashes) == 1 && !hashes[""]
 }

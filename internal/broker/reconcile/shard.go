@@ -1,0 +1,110 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/placement"
+)
+
+// shardLeader changes a shard's members while this node leads it.
+type shardLeader struct {
+	*reconciler
+	shard uint32
+}
+
+func (l shardLeader) step(ctx context.Context) (busy bool, _ error) {
+	node := l.Replicas.Get(l.shard)
+	if node == nil || !node.Leadership().Local {
+		// A new shard's first leader is awaited.
+		return node != nil && !l.Cluster.Local().Shard(l.shard).GetServing(), nil
+	}
+	plan, own := l.Cluster.Local(), node.Report(false)
+	shard := plan.Shard(l.shard)
+	if shard == nil || !own.Leading {
+		return false, nil
+	} else if report := reportOf(shard, own); report != nil {
+		return true, l.report(ctx, node, report)
+	}
+	// A follower that is silent may have come back wiped.
+	silent := slices.ContainsFunc(node.Lags(), func(lag cluster.Lag) bool { return !lag.Up })
+	if !silent && placement.Reached(shard.Goal, own.Members) {
+		return false, nil
+	}
+	nodes := slices.Concat(shard.Goal, shard.Replicas)
+	own = node.Report(true)
+	next := plan.NextStep(shard, own, l.Cluster.Survey(ctx, &forwardpb.ReportQuery{}, nodes...))
+	if next.Action == placement.Nothing || next.Action == placement.Wait {
+		return true, nil
+	}
+	if current, err := l.current(ctx); err != nil || !slices.Equal(current.Shard(l.shard).GetGoal(), shard.Goal) {
+		return true, err
+	}
+	return true, l.take(ctx, node, next)
+}
+
+// reportOf returns nil if the catalog has the group as it is.
+func reportOf(shard *statepb.ShardPlacement, leader *forwardpb.ReplicaReport) *statepb.ReportShard {
+	report := &statepb.ReportShard{Shard: shard.Shard, Reports: shard.Reports}
+	for _, member := range leader.Members {
+		if report.Replicas = append(report.Replicas, member.Name); member.Voter {
+			report.Voters = append(report.Voters, member.Name)
+		}
+	}
+	slices.Sort(report.Replicas)
+	slices.Sort(report.Voters)
+	if shard.Serving && slices.Equal(report.Replicas, shard.Replicas) && slices.Equal(report.Voters, placement.VotersOf(shard)) {
+		return nil
+	}
+	return report
+}
+
+// report first makes sure that this node still leads, since a node is removed on the word of a report.
+func (l shardLeader) report(ctx context.Context, node *cluster.Node, report *statepb.ReportShard) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := node.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Barrier{Barrier: &statepb.Barrier{}}})
+	if err == nil {
+		_, err = l.Cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_ReportShard{ReportShard: report}})
+	}
+	return err
+}
+
+func (l shardLeader) take(ctx context.Context, node *cluster.Node, step placement.Step) (err error) {
+	var done string
+	switch step.Action {
+	case placement.Join:
+		done, err = "a new replica has caught up, and votes", l.join(ctx, node, step.Replica)
+	case placement.Remove:
+		done, err = "removed a replica", node.RemoveReplica(ctx, step.Replica.Id)
+	case placement.HandOver:
+		done = "handed over, since this replica is to move"
+		_, err = node.Transfer(ctx, step.Replica.Name)
+	}
+	if err == nil {
+		l.Logger.Info(done, "shard", l.shard, "node", step.Replica.Name)
+	}
+	return err
+}
+
+// join can take hours, and ends early if the goal drops the node.
+func (l shardLeader) join(ctx context.Context, node *cluster.Node, replica *apipb.Member) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		defer cancel()
+		for slices.Contains(l.Cluster.Local().Shard(l.shard).GetGoal(), replica.Name) {
+			select {
+			case <-time.After(idlePeriod):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return node.Join(ctx, replica)
+}
