@@ -26,7 +26,7 @@ func (b *Budgets) Shards() int64 { return b.disk.Shards() }
 func (b *Budgets) cacheFor(config Config) *kv.Cache {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if config.ShardID == 0 && b.shared == nil {
+	if !config.Dir.HadCatalog() && b.shared == nil {
 		b.lone = kv.NewCache(b.memoryBytes)
 		return b.lone
 	}

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"io"
 	"sync"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/ferrymq/ferry/cluster/member"
 	"github.com/ferrymq/ferry/cluster/repair"
 	"github.com/ferrymq/ferry/cluster/rpc"
+	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -183,6 +183,6 @@ func (n *Node) Transfer(ctx context.Context, name string) (newLeader string, err
 }
 
 // Backup returns an archive of a new checkpoint. It works on any node. See backup.Source.Open.
-func (n *Node) Backup(ctx context.Context, timeout time.Duration, barrier func(context.Context) (uint64, error)) (io.ReadCloser, error) {
+func (n *Node) Backup(ctx context.Context, timeout time.Duration, barrier func(context.Context) (uint64, error)) (*archive.Stream, error) {
 	return n.backups.Open(ctx, timeout, barrier)
 }

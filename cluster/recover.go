@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ferrymq/ferry/cluster/backup"
 	"github.com/ferrymq/ferry/cluster/internal/layout"
 	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
 	"github.com/ferrymq/ferry/cluster/raftstore"
@@ -14,6 +15,7 @@ import (
 	"github.com/ferrymq/ferry/cluster/replica"
 	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -60,6 +62,14 @@ func NamesLeader(ctx context.Context, dir *datadir.Dir, transport rpc.Transport,
 	return named
 }
 
+// HasHistory reports whether a node has an open replica, with any entry, of the transport's group. It
+// needs a transport of its own, and the root of a node that is not open.
+func HasHistory(ctx context.Context, root *datadir.Dir, transport rpc.Transport, other datadir.Peer) bool {
+	transport.Attach(nil, rpc.Route(root))
+	answer, _ := transport.Peer("", other.Address).Probe(ctx, &peerpb.ProbeRequest{}) // No answer is no.
+	return answer.GetLastIndex() > 0 || answer.GetAppliedIndex() > 0
+}
+
 // PlanRecovery checks every file of a node that is not open, and says what Recover
 // would keep. It changes nothing. Only Config.Dir is needed.
 func PlanRecovery(config Config) (Recovery, error) {
@@ -90,7 +100,7 @@ func PlanRecovery(config Config) (Recovery, error) {
 	return plan, nil
 }
 
-// Recover makes a node that is not open a one-node cluster, with all that is in its log, committed
+// Recover makes a replica that is not open its group's only member, with all that is in its log, committed
 // or not. It is for when a quorum is lost for good: what only the lost nodes had is gone, and any
 // of them that returns gives up its history. Config.Transport is never used to reach another node.
 // If Recover is interrupted, run it again.
@@ -103,9 +113,8 @@ func Recover(ctx context.Context, config Config, options RecoverOptions) (Recove
 	if err != nil {
 		return Recovery{}, err
 	}
-	// Using the time keeps apart two nodes that were each recovered. The epoch changes first,
-	// so that no old peer ever sees the entry that follows.
-	plan.Epoch = max(plan.Epoch+1, uint64(config.Tuning.Clock().UnixMilli()))
+	// The epoch changes first, so that no old peer ever sees the entry that follows.
+	plan.Epoch = config.epochAfter(plan.Epoch)
 	if err := config.Dir.BeginEpoch(plan.Epoch, options.Separate); err != nil {
 		return Recovery{}, err
 	}
@@ -124,9 +133,34 @@ func Recover(ctx context.Context, config Config, options RecoverOptions) (Recove
 	default:
 	}
 	if err == nil {
-		err = config.forRepair().WithReserve(func() error { return forkHistory(config, &plan, options.HoldTimers) })
+		err = config.forRepair().WithReserve(func() error { return forkHistory(config, &plan, options) })
 	}
 	return plan, err
+}
+
+// epochAfter uses the time, which keeps apart two nodes that were each recovered.
+func (c Config) epochAfter(epoch uint64) uint64 {
+	return max(epoch+1, uint64(c.Tuning.Clock().UnixMilli()))
+}
+
+// Replace makes an empty replica that is not open the sole voter of a shard that has lost all its
+// replicas. It starts from its part of a backup, or with no message if that is nil. Root is the node's.
+func Replace(config Config, root *datadir.Dir, from *archive.Reader, holdTimers bool) (done Recovery, err error) {
+	if config, err = config.withDefaults(); err != nil {
+		return Recovery{}, err
+	}
+	clusterID, epoch := root.Cluster()
+	if done.Epoch = config.epochAfter(epoch); from == nil {
+		return done, Enter(config, datadir.Entry{ClusterID: clusterID, Epoch: done.Epoch}, []*apipb.Member{config.record()})
+	}
+	summary, err := backup.RestoreShard(backup.RestoreConfig{Backup: from, HoldTimers: holdTimers, Now: config.Tuning.Clock()}, config.Dir)
+	if err != nil {
+		return Recovery{}, err
+	}
+	if holdTimers {
+		done.HeldTopics = summary.TimerTopics
+	}
+	return done, config.Dir.EnterRestored(clusterID, done.Epoch)
 }
 
 func (n *Node) removeOthers(ctx context.Context) error {
@@ -146,7 +180,7 @@ func (n *Node) removeOthers(ctx context.Context) error {
 // forkHistory keeps the receipt handles that the lost nodes gave out from naming new messages.
 // It follows a last checkpoint. The log is emptied first, or a joiner could replay its way to
 // the state before the fork.
-func forkHistory(config Config, plan *Recovery, holdTimers bool) error {
+func forkHistory(config Config, plan *Recovery, options RecoverOptions) error {
 	return raftstore.With(config.raftFiles(), func(store *raftstore.Store) (err error) {
 		newest := *store.Snapshots.Newest()
 		if newest.Index < plan.LastIndex {
@@ -156,14 +190,15 @@ func forkHistory(config Config, plan *Recovery, holdTimers bool) error {
 			return err
 		}
 		folder := layout.State(config.Dir)
-		if holdTimers {
+		if options.HoldTimers {
 			summary, err := fsm.Summarize(folder, newest.Manifest, config.Tuning.Clock().UnixMilli())
 			if err != nil {
 				return err
 			}
 			plan.HeldTopics = summary.TimerTopics
 		}
-		if newest.Manifest, err = fsm.Fork(folder, fsm.ForkConfig{Manifest: newest.Manifest, HoldTimers: holdTimers, Reserve: config.Dir.Reserve()}); err != nil {
+		fork := fsm.ForkConfig{Manifest: newest.Manifest, HoldTimers: options.HoldTimers, Standalone: options.Separate, Reserve: config.Dir.Reserve()}
+		if newest.Manifest, err = fsm.Fork(folder, fork); err != nil {
 			return err
 		}
 		return store.Snapshots.Commit(&newest)

@@ -27,7 +27,7 @@ type Leadership = replica.Leadership
 func (s *Shard) open(h *host, config Config, outcome repair.Outcome) (err error) {
 	s.host = h
 	if h.dir.Restored() {
-		if err := backup.Seed(config.raftFiles(), h.self); err != nil {
+		if err := backup.Seed(h.dir, config.raftFiles(), h.self); err != nil {
 			return err
 		}
 	}

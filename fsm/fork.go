@@ -30,6 +30,8 @@ type ForkConfig struct {
 	RestoredAt time.Time
 	// HoldTimers pauses firing in each topic that has a pending timer or a schedule.
 	HoldTimers bool
+	// Standalone makes a shard of a split cluster a whole cluster, with the names that it has.
+	Standalone bool
 	// Reserve, if set, gives space to a write that finds the disk full.
 	Reserve *disk.Reserve
 }
@@ -39,13 +41,46 @@ type ForkConfig struct {
 //
 // A fork is the one change of state that is not a command. So the Raft log must hold no
 // earlier entry, and every other replica must start from a snapshot.
-func Fork(folder snapshot.Folder, config ForkConfig) (_ []byte, err error) {
+func Fork(folder snapshot.Folder, config ForkConfig) ([]byte, error) {
+	return rewrite(folder, config.Manifest, config.Reserve, func(f *FSM) error { return f.fork(config) })
+}
+
+// PlaceOn is the last step of a restored catalog's fork: it gives every shard's only replica to one
+// node. A shard that did not serve yet has no topic, and is dropped.
+func PlaceOn(node string, folder snapshot.Folder, manifest []byte, reserve *disk.Reserve) ([]byte, error) {
+	return rewrite(folder, manifest, reserve, func(f *FSM) error {
+		shards := f.state.ServingShards()
+		f.state.ChangeSharding(func(sharding *statepb.Sharding) {
+			old := sharding.Layout
+			sharding.Placements, sharding.Layout = nil, &statepb.Layout{Version: old.GetVersion(), Replicas: old.GetReplicas(), MoveRate: old.GetMoveRate()}
+			for _, shard := range shards {
+				sharding.Placements = append(sharding.Placements, &statepb.ShardPlacement{Shard: shard, Replicas: []string{node}, Goal: []string{node}, Serving: true})
+			}
+		})
+		return nil
+	})
+}
+
+// rewrite changes a checkpoint outside apply, and returns the manifest of a new one.
+func rewrite(folder snapshot.Folder, manifest []byte, reserve *disk.Reserve, change func(*FSM) error) (_ []byte, err error) {
 	// No record is appended, so no segment needs room.
-	f, err := Open(Config{Dir: string(folder), Manifest: config.Manifest, SegmentBytes: 1, Reserve: config.Reserve})
+	f, err := Open(Config{Dir: string(folder), Manifest: manifest, SegmentBytes: 1, Reserve: reserve})
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
+	if err := change(f); err != nil {
+		return nil, err
+	}
+	checkpoint, err := f.Checkpoint()
+	if err != nil {
+		return nil, err
+	}
+	defer checkpoint.Release()
+	return checkpoint.Persist()
+}
+
+func (f *FSM) fork(config ForkConfig) error {
 	s, root := f.state, f.state.Root
 
 	// This node is the only member, and an older program would ignore the fork.
@@ -69,21 +104,15 @@ func Fork(folder snapshot.Folder, config ForkConfig) (_ []byte, err error) {
 	root.LastId += far(skippedIDs)
 	floor, err := s.Queues.Fork(far(skippedTokens), root.Clock)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	if config.Standalone {
+		root.Sharding = nil
 	}
 	root.Clock++ // So no time is on both sides of the fork.
 	root.Fork = &statepb.Fork{Clock: root.Clock, TokenFloor: floor, JumpClocks: root.Fork.GetJumpClocks()}
 	if root.StampMs != stamp {
 		root.Fork.JumpClocks = append(root.Fork.JumpClocks, root.Clock)
 	}
-	if err := s.Log().Skip(far(skippedPositions)); err != nil {
-		return nil, err
-	}
-
-	checkpoint, err := f.Checkpoint()
-	if err != nil {
-		return nil, err
-	}
-	defer checkpoint.Release()
-	return checkpoint.Persist()
+	return s.Log().Skip(far(skippedPositions))
 }

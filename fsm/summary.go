@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/timer"
 )
 
@@ -27,6 +29,26 @@ type Summary struct {
 	TimerTopics []string
 	// PausedTopics counts the topics that an operator has paused.
 	PausedTopics int
+	// Shards is those that serve, if this is a catalog.
+	Shards []uint32
+}
+
+// Add counts another Raft group of a split cluster. Names and users are counted in the catalog, since
+// shards have copies of them.
+func (s *Summary) Add(shard uint32, group Summary) {
+	if shard == shardid.Catalog {
+		s.Topics, s.Groups, s.Users, s.Shards = group.Topics, group.Groups, group.Users, group.Shards
+		return
+	}
+	s.Messages += group.Messages
+	s.TimersPending += group.TimersPending
+	s.TimersOverdue += group.TimersOverdue
+	s.TimersPaused += group.TimersPaused
+	s.PausedTopics += group.PausedTopics
+	s.Schedules += group.Schedules
+	s.Transactions += group.Transactions
+	s.LiteTopics += group.LiteTopics
+	s.TimerTopics = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.TimerTopics, group.TimerTopics))))
 }
 
 // Summarize reads a checkpoint of a state that is not open, and changes nothing. It needs
@@ -46,6 +68,9 @@ func Summarize(folder snapshot.Folder, manifest []byte, nowMillis int64) (summar
 		return Summary{}, err
 	}
 	summary.Gauges, summary.Users = query.Measure(&s.View), len(s.Users.All())
+	if s.IsCatalog() {
+		summary.Shards = s.ServingShards()
+	}
 	for _, topic := range s.Catalog.Topics.Values() {
 		summary.Messages += s.Queues.Index(topic.Id).Count()
 		lane, overdue := s.Timers.Lane(topic.Id), countDue(s.Timers, topic.Id, nowMillis)

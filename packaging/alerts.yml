@@ -1,5 +1,6 @@
 # Example Prometheus alert rules, explained in docs/monitoring.md. They expect one
 # job for each cluster, whose name starts with "ferry". Thresholds are starting points.
+# Only a split cluster has the label shard, and the rules hold with or without it.
 groups:
   - name: ferry-nodes
     rules:
@@ -23,6 +24,22 @@ groups:
         annotations:
           summary: Cluster {{ $labels.job }} has no leader, so it takes no calls.
           action: Run `ferry cluster status`, and start a majority of the voters.
+      - alert: FerryShardNoLeader
+        expr: |
+          max by (job, shard) (ferry_shard_replicas or ferry_is_leader{shard="catalog"})
+            unless max by (job, shard) (ferry_is_leader) == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: Raft group {{ $labels.shard }} of {{ $labels.job }} has no leader, so its calls fail.
+          action: Run `ferry shard list`, and start a majority of its replicas.
+      - alert: FerryReplicaNotReady
+        expr: ferry_replica_ready{shard!="catalog"} == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The replica of shard {{ $labels.shard }} on {{ $labels.instance }} has not caught up.
+          action: That is as it should be while `ferry shard list` shows it moving there. Otherwise the node's log says why.
       - alert: FerryMemberDown
         expr: min by (job, member) (ferry_member_up) == 0
         for: 2m
@@ -50,7 +67,7 @@ groups:
           summary: Cluster {{ $labels.job }} keeps changing its leader.
           action: Look for a slow disk, a starved processor or a bad link.
       - alert: FerryClockWrong
-        expr: abs(ferry_clock_skew_seconds) > 0.25
+        expr: max without (shard) (abs(ferry_clock_skew_seconds)) > 0.25
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -65,11 +82,11 @@ groups:
   - name: ferry-disks
     rules:
       - alert: FerrySendsRefused
-        expr: max by (job) (ferry_sends_refused) == 1
+        expr: max by (job, shard) (ferry_sends_refused) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Cluster {{ $labels.job }} refuses sends, since no majority is below disk-watermark.
+          summary: Cluster {{ $labels.job }} refuses sends{{ with $labels.shard }} to shard {{ . }}{{ end }}, since no majority is below disk-watermark.
           action: A refused send names the group that holds the most. Run its consumers, grow the volumes, or lower a topic's --retention or --max-bytes.
       - alert: FerryDiskFilling
         expr: ferry_disk_used_ratio > 0.8
@@ -78,7 +95,7 @@ groups:
         annotations:
           summary: The volume of {{ $labels.instance }} is {{ $value | humanizePercentage }} full.
       - alert: FerryDiskOutOfRoom
-        expr: ferry_disk_out_of_room == 1
+        expr: max without (shard) (ferry_disk_out_of_room) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -111,24 +128,24 @@ groups:
         annotations:
           summary: Node {{ $labels.instance }} keeps a history in set-aside/. Take from it what the cluster lacks, and delete it.
 
-  # A follower that lags has old figures, so these ask the leader.
+  # A follower that lags has old figures, so these ask the leader. Counts add up over shards.
   - name: ferry-messages
     rules:
       - alert: FerryGroupStuck
-        expr: max by (job, group) (ferry_group_oldest_age_seconds and on (job, instance) ferry_is_leader == 1) > 900
+        expr: max by (job, group) (ferry_group_oldest_age_seconds and on (job, instance, shard) ferry_is_leader == 1) > 900
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: A message has waited {{ $value | humanizeDuration }} for group {{ $labels.group }}.
           action: Run `ferry group describe {{ $labels.group }}`.
       - alert: FerryGroupBacklog
-        expr: max by (job, group) (ferry_group_backlog and on (job, instance) ferry_is_leader == 1) > 100000
+        expr: sum by (job, group) (max by (job, group, shard) (ferry_group_backlog and on (job, instance, shard) ferry_is_leader == 1)) > 100000
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Group {{ $labels.group }} has {{ $value | humanize }} messages to finish.
       - alert: FerryDeadLetters
-        expr: max by (job, group) (ferry_group_dead_letters and on (job, instance) ferry_is_leader == 1) > 0
+        expr: sum by (job, group) (max by (job, group, shard) (ferry_group_dead_letters and on (job, instance, shard) ferry_is_leader == 1)) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -141,55 +158,55 @@ groups:
           summary: Retention on {{ $labels.job }} took messages that were not finished.
           action: The leader's log names the topic. Raise its --max-bytes or --lite-idle, or turn --keep-unacked back on.
       - alert: FerryGroupHoldsMessages
-        expr: max by (job, topic, group) (ferry_retention_held_messages and on (job, instance) ferry_is_leader == 1) > 0
+        expr: sum by (job, topic, group) (max by (job, topic, group, shard) (ferry_retention_held_messages and on (job, instance, shard) ferry_is_leader == 1)) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: '{{ $value | humanize }} messages of {{ $labels.topic }} stay past their retention for group "{{ $labels.group }}".'
           action: Run its consumers, or `ferry group forget`. With no group named, they wait for the topic's first.
       - alert: FerryClassicConsumersConflict
-        expr: max by (job, kind) (ferry_classic_conflicts and on (job, instance) ferry_is_leader == 1) > 0
+        expr: max by (job, kind) (ferry_classic_conflicts and on (job, instance, shard) ferry_is_leader == 1) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The classic consumers of {{ $value }} groups of {{ $labels.job }} are in conflict ({{ $labels.kind }}), so messages wait or come twice.
           action: The leader's log names each group, and `ferry group describe` says what to change.
       - alert: FerryDedupWindowShort
-        expr: max by (job) ((ferry_dedup_held_seconds < ferry_dedup_window_seconds) and on (job, instance) ferry_is_leader == 1)
+        expr: min by (job) ((ferry_dedup_held_seconds < ferry_dedup_window_seconds) and on (job, instance, shard) ferry_is_leader == 1)
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: Cluster {{ $labels.job }} knows a repeated send for only {{ $value | humanizeDuration }}, which is less than its dedup-window.
           action: Have senders give up sooner, and shorten dedup-window to match.
       - alert: FerryTimersOverdue
-        expr: max by (job) (ferry_timers_overdue_seconds and on (job, instance) ferry_is_leader == 1) > 30
+        expr: max by (job) (ferry_timers_overdue_seconds and on (job, instance, shard) ferry_is_leader == 1) > 30
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: A timer on {{ $labels.job }} fell due {{ $value | humanizeDuration }} ago, and has not fired.
       - alert: FerrySchedulesOverdue
-        expr: max by (job) (ferry_schedules_overdue_seconds and on (job, instance) ferry_is_leader == 1) > 60
+        expr: max by (job) (ferry_schedules_overdue_seconds and on (job, instance, shard) ferry_is_leader == 1) > 60
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: A schedule's tick on {{ $labels.job }} fell due {{ $value | humanizeDuration }} ago, and has not fired.
           action: Ticks wait while the disks are full, and fall behind if schedules ask for more than the cluster can fire.
       - alert: FerryTimersPaused
-        expr: max by (job) (ferry_topics_paused and on (job, instance) ferry_is_leader == 1) > 0
+        expr: max by (job) (ferry_topics_paused and on (job, instance, shard) ferry_is_leader == 1) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: No timer or schedule fires in {{ $value }} topics of {{ $labels.job }}, which a restore or a recovery holds, or an operator has paused.
           action: After a restore, cancel what must not fire, and run `ferry timer resume --held`. `--all` resumes the paused ones too.
       - alert: FerryTransactionUndecided
-        expr: max by (job) (ferry_transactions_oldest_seconds and on (job, instance) ferry_is_leader == 1) > 120
+        expr: max by (job) (ferry_transactions_oldest_seconds and on (job, instance, shard) ferry_is_leader == 1) > 120
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: A transaction on {{ $labels.job }} has been undecided for {{ $value | humanizeDuration }}.
           action: Run `ferry txn list`. With no checks, no producer that can answer is connected, so start one, or commit or roll back by hand.
       - alert: FerryTransactionsParked
-        expr: max by (job) (ferry_transactions_parked and on (job, instance) ferry_is_leader == 1) > 0
+        expr: sum by (job) (max by (job, shard) (ferry_transactions_parked and on (job, instance, shard) ferry_is_leader == 1)) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

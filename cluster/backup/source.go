@@ -5,7 +5,6 @@ package backup
 import (
 	"context"
 	"errors"
-	"io"
 	"sync/atomic"
 	"time"
 
@@ -53,7 +52,7 @@ type Barrier func(context.Context) (index uint64, err error)
 // take up to timeout.
 //
 // The checkpoint's files stay until Close, which may be called during a Read, and twice.
-func (s *Source) Open(ctx context.Context, timeout time.Duration, barrier Barrier) (io.ReadCloser, error) {
+func (s *Source) Open(ctx context.Context, timeout time.Duration, barrier Barrier) (*archive.Stream, error) {
 	if s.streams.Add(1) > maxBackups {
 		s.streams.Add(-1)
 		return nil, fault.New(apipb.Code_LIMIT_REACHED,
@@ -79,10 +78,7 @@ func (s *Source) Open(ctx context.Context, timeout time.Duration, barrier Barrie
 		return nil, errors.Join(err, files.Close())
 	}
 	s.Logger.Info("streaming a backup", "index", header.Index, "bytes", header.FilesBytes)
-	return struct {
-		io.Reader
-		io.Closer
-	}{encoded, files}, nil
+	return encoded, nil
 }
 
 func (s *Source) catchUp(ctx context.Context, timeout time.Duration, barrier Barrier) error {

@@ -12,6 +12,9 @@
 //
 // The header is a statepb.ArchiveHeader. The files are those of its manifest, in
 // that order, with nothing between them.
+//
+// Version 1 is the archive of one Raft group. Version 2 is that of a split cluster: its header
+// lists parts and has no manifest, and its files are the parts, each an archive of version 1.
 package archive
 
 import (
@@ -27,8 +30,9 @@ import (
 )
 
 const (
-	magic   = "FERRYBAK"
-	version = 1
+	magic = "FERRYBAK"
+	// A cluster that has not been split keeps the version that earlier releases read.
+	groupVersion, splitVersion = 1, 2
 
 	sumBytes      = 4
 	preambleBytes = 20
@@ -38,8 +42,18 @@ const (
 	longestFiles = 1 << 60
 )
 
-// Encode returns the archive of a header and its files.
-func Encode(header *statepb.ArchiveHeader, files io.Reader) (io.Reader, error) {
+// Stream is an archive that is being written.
+type Stream struct {
+	io.Reader
+	// Closer may be called during a Read, and twice.
+	io.Closer
+	Size int64
+	// Header is nil if another node writes the archive.
+	Header *statepb.ArchiveHeader
+}
+
+// Encode returns the archive of a header and its files. Closing that closes the files.
+func Encode(header *statepb.ArchiveHeader, files io.ReadCloser) (*Stream, error) {
 	encoded, err := header.MarshalVT()
 	if err != nil {
 		return nil, err
@@ -47,11 +61,21 @@ func Encode(header *statepb.ArchiveHeader, files io.Reader) (io.Reader, error) {
 	if len(encoded) > longestHeader {
 		return nil, fmt.Errorf("the list of the backup's files takes %d bytes, and the limit is %d", len(encoded), longestHeader)
 	}
-	start := binary.LittleEndian.AppendUint32([]byte(magic), version)
+	start := binary.LittleEndian.AppendUint32([]byte(magic), versionOf(header))
 	start = appendChecksum(binary.LittleEndian.AppendUint32(start, uint32(len(encoded))))
 	start = appendChecksum(append(start, encoded...))
 	digest := sha256.New()
-	return io.MultiReader(io.TeeReader(io.MultiReader(bytes.NewReader(start), files), digest), &trailer{digest: digest}), nil
+	return &Stream{
+		Reader: io.MultiReader(io.TeeReader(io.MultiReader(bytes.NewReader(start), files), digest), &trailer{digest: digest}),
+		Closer: files, Size: int64(len(start)) + header.FilesBytes + sha256.Size, Header: header,
+	}, nil
+}
+
+func versionOf(header *statepb.ArchiveHeader) uint32 {
+	if len(header.Parts) > 0 {
+		return splitVersion
+	}
+	return groupVersion
 }
 
 func appendChecksum(data []byte) []byte {

@@ -18,7 +18,7 @@ import (
 const files = "the bytes of some files"
 
 func encode(t testing.TB, filesBytes int64) []byte {
-	encoded, err := Encode(&statepb.ArchiveHeader{Node: "n1", Manifest: []byte("list"), FilesBytes: filesBytes}, strings.NewReader(files))
+	encoded, err := Encode(&statepb.ArchiveHeader{Node: "n1", Manifest: []byte("list"), FilesBytes: filesBytes}, io.NopCloser(strings.NewReader(files)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,7 +78,7 @@ func TestRefusalsSayWhy(t *testing.T) {
 		"it is empty":                    nil,
 		"not a Ferry backup":             []byte("id,body\n"),
 		"gzip -dc":                       []byte("\x1f\x8b\x08 and the rest of a long stream"),
-		"version 2, and this":            preamble(2, 0),
+		"version 3, and this":            preamble(3, 0),
 		"header of 4294967295 bytes":     preamble(1, 1<<32-1),
 		"cut short, after 20 bytes":      preamble(1, longestHeader),
 		"header does not parse":          appendChecksum(append(preamble(1, 1), 0xff)),

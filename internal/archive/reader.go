@@ -47,8 +47,8 @@ func NewReader(source io.Reader) (*Reader, error) {
 	switch {
 	case !hasValidChecksum(start.Bytes()) || found == 0:
 		return nil, Damaged("its first bytes fail their checksum")
-	case found > version:
-		return nil, fault.New(apipb.Code_UNSUPPORTED, "the backup has format version %d, and this program reads up to %d; use a newer ferry", found, version)
+	case found > splitVersion:
+		return nil, fault.New(apipb.Code_UNSUPPORTED, "the backup has format version %d, and this program reads up to %d; use a newer ferry", found, splitVersion)
 	case length > longestHeader:
 		return nil, Damaged("it claims a header of %d bytes, and the limit is %d", length, longestHeader)
 	}
@@ -63,6 +63,12 @@ func NewReader(source io.Reader) (*Reader, error) {
 	}
 	if r.Header.FilesBytes < 0 || r.Header.FilesBytes > longestFiles {
 		return nil, Damaged("it claims %d bytes of files", r.Header.FilesBytes)
+	}
+	if found != versionOf(r.Header) {
+		return nil, Damaged("its header is not one of format version %d", found)
+	}
+	if err := checkParts(r.Header); err != nil {
+		return nil, err
 	}
 	r.Size = r.offset + r.Header.FilesBytes + sha256.Size
 	return r, nil

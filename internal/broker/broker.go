@@ -8,18 +8,18 @@ package broker
 
 import (
 	"context"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/broker/leader"
 	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/memory"
+	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/security/access"
@@ -38,7 +38,7 @@ type Replica interface {
 	Report(sizes bool) *forwardpb.ReplicaReport
 	Status(context.Context) *apipb.ClusterStatusResponse
 	ShortestUptime(context.Context) (shortest time.Duration, allUp bool)
-	Backup(ctx context.Context, timeout time.Duration, readIndex func(context.Context) (uint64, error)) (io.ReadCloser, error)
+	Backup(ctx context.Context, timeout time.Duration, readIndex func(context.Context) (uint64, error)) (*archive.Stream, error)
 }
 
 // Forwarder carries a call to another node, whose Broker.Serve answers it. With no node id, that
@@ -59,14 +59,16 @@ type Config struct {
 	// Root is the replica of the group that has the members. See SetRoot.
 	Root      Replica
 	Forwarder Forwarder
+	Archives  Archives
 	Streams   Streams
 	Producers ClassicProducers
 	Consumers ClassicConsumers
 	Clients   ClassicClients
 	// Seen has the clients of every protocol that call this node. It may be nil.
 	Seen *clienttable.Table
-	// Conflicts and LockClock are as in leader.Config.
-	Conflicts *prometheus.GaugeVec
+	// Metrics may be nil.
+	Metrics *metrics.Set
+	// LockClock is as in leader.Config.
 	LockClock func() time.Time
 	Logger    hclog.Logger
 	Memory    *memory.Budget
@@ -83,6 +85,7 @@ type Broker struct {
 	clientCalls
 	clientLister
 	overviewCalls
+	backups
 
 	router    *router
 	node      *nodeService
@@ -111,15 +114,16 @@ func New(config Config) *Broker {
 	shared.current.Store(&config.Root)
 	shared.nodes = &nodeClient{selfID: func() string { return shared.root().Identity().Member.Id }, local: b.node, forwarder: config.Forwarder}
 	r := newRouter(shared, leader.Config{
-		Catalog: shared.catalog, Nodes: shared.nodes, Conflicts: config.Conflicts, LockClock: config.LockClock, Memory: config.Memory, Logger: config.Logger,
+		Catalog: shared.catalog, Nodes: shared.nodes, LockClock: config.LockClock, Memory: config.Memory, Logger: config.Logger,
 	})
 	r.leaders.Keeper = &catalogKeeper{router: r}
+	r.metrics = config.Metrics
 	b.router, b.node.leaderHints, b.node.nodeHistory = r, leaderHints{r}, nodeHistory{r}
 	b.clusterAdmin, b.userAdmin, b.clientCalls, b.clientLister, b.overviewCalls = clusterAdmin{r}, userAdmin{r}, clientCalls{r}, clientLister{r}, overviewCalls{r}
 	b.shardCalls, b.node.replicaReports = shardCalls{r}, replicaReports{r}
 	b.queueCalls = queueCalls{router: r, stopping: b.polling}
 	b.rosterCalls, b.lockCalls = rosterCalls{r, newRejoiner(r, config.Consumers)}, lockCalls{r, new([shardid.Limit]atomic.Uint64)}
-	b.directory = &directory{router: r}
+	b.directory, b.backups = &directory{router: r}, backups{r, config.Archives}
 	b.retries = &retryWarner{router: r}
 	b.running.Go(b.rejoiner.run)
 	return b

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"io"
 	"slices"
 	"time"
 
@@ -147,17 +146,4 @@ func verifyShard(ctx context.Context, shard *dispatcher) *apipb.ShardVerdict {
 		return &apipb.ShardVerdict{Shard: shard.id, Error: err.Error()}
 	}
 	return &apipb.ShardVerdict{Shard: shard.id, Ok: verdict.Ok, Index: verdict.Index, Replicas: verdict.Replicas}
-}
-
-// Backup returns an archive of this node that holds all that the cluster acknowledged
-// before the call. See cluster.Node.Backup.
-func (c *clusterAdmin) Backup(ctx context.Context, request *apipb.BackupRequest) (io.ReadCloser, error) {
-	timeout := deadline.DefaultTimeout
-	if request.PatienceMs > 0 {
-		timeout = time.Duration(min(request.PatienceMs, time.Hour.Milliseconds())) * time.Millisecond
-	}
-	return c.router.root().Backup(ctx, timeout, func(ctx context.Context) (uint64, error) {
-		applied, err := readIndexCall.onMeta(ctx, c.router, &apipb.Empty{})
-		return applied.GetIndex(), err
-	})
 }

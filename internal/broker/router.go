@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ferrymq/ferry/internal/broker/leader"
+	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/stats"
 )
@@ -17,6 +18,7 @@ type router struct {
 	*link
 	// leaders is what every group's leader is built from.
 	leaders leader.Config
+	metrics *metrics.Set
 	running sync.WaitGroup
 
 	mu sync.Mutex
@@ -80,13 +82,26 @@ func (r *router) known() (all []*dispatcher) {
 	return all
 }
 
+// hostedShards is at least 1.
+func (r *router) hostedShards() (count int64) {
+	for id, d := range *r.dispatchers.Load() {
+		if id != shardid.Catalog && d.hosted.Load() != nil {
+			count++
+		}
+	}
+	return max(count, 1)
+}
+
 func (r *router) attach(replica Replica) (detach func()) {
 	d, config := r.shard(replica.ShardID()), r.leaders
 	hosted := &hostedReplica{replica, stats.New(stats.Config{
-		Source: replica.FSM().Query(), Now: replica.Now, Current: func() bool { return replica.Ready() == nil }, MemoryBytes: r.memory.Bytes(),
+		Source: replica.FSM().Query(), Now: replica.Now, Current: func() bool { return replica.Ready() == nil }, MemoryBytes: r.memory.Bytes(), Boards: r.hostedShards,
 	})}
 	if replica.ShardID() != 0 {
 		config.Logger = config.Logger.With("shard", shardid.Label(d.id))
+	}
+	if r.metrics != nil {
+		config.Conflicts = r.metrics.ForShard(d.id).ClassicConflicts
 	}
 	d.hosted.Store(hosted)
 	ctx, cancel := context.WithCancel(r.ctx)

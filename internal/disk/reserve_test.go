@@ -106,3 +106,24 @@ func TestAReserveOpensOnceAtATime(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestSiblingsShareOneFileAndWaitByThemselves(t *testing.T) {
+	r := newReserveRig(t)
+	whole, sibling, siblingWaits := r.held(), r.reserve.Sibling(), 0
+	if err := sibling.Open(func(error) bool { siblingWaits++; return false }); err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(sibling.Refill(), r.reserve.Close()); err != nil || r.held() != whole {
+		t.Fatalf("with a sibling the reserve went from %d to %d bytes: %v", whole, r.held(), err)
+	}
+	full := func() error { return noSpace("write") }
+	if err := r.reserve.WithRoom(full); err == nil || r.held() != whole {
+		t.Fatalf("a closed sibling drew on the reserve: %v", err)
+	}
+	if err := sibling.WithRoom(full); err == nil || r.held() != 0 || siblingWaits != 1 || r.waits != 0 {
+		t.Fatalf("the open one left %d bytes, and waited %d times as itself and %d as the other: %v", r.held(), siblingWaits, r.waits, err)
+	}
+	if err := sibling.Close(); err != nil {
+		t.Fatal(err)
+	}
+}

@@ -2,11 +2,16 @@ package server
 
 import (
 	"runtime"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/fsm/query"
+	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/replicas"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 func gauge(name, help string, labels ...string) *prometheus.Desc {
@@ -21,6 +26,9 @@ var (
 	appliedIndex = gauge("ferry_applied_index", "The last Raft entry that this node applied.")
 	memberUp     = gauge("ferry_member_up", "1 if a member has lately answered this leader.", "member")
 	memberLag    = gauge("ferry_member_lag_entries", "Raft entries that this leader has applied, and a member has not.", "member")
+
+	replicaReady  = gauge("ferry_replica_ready", "1 while this node's replica has caught up and knows a leader.")
+	shardReplicas = gauge("ferry_shard_replicas", "How many replicas a shard has, by this node's catalog.", "shard")
 
 	topicCount        = gauge("ferry_topics", "Topics that exist.")
 	groupCount        = gauge("ferry_groups", "Groups that exist.")
@@ -47,38 +55,92 @@ var (
 )
 
 // stateCollector measures the replicated state at each scrape, so its gauges
-// are right on every node and cannot drift. It leaves out what it cannot measure,
-// since a zero would mislead.
+// cannot drift. It leaves out what it cannot measure, since a zero would mislead.
 type stateCollector struct {
-	version string
-	// replica returns nil during a repair.
-	replica func() *cluster.Node
+	version  string
+	replicas *replicas.Set
 }
 
 // Describe sends no descriptors, which makes this an unchecked collector.
 func (stateCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
-	out := scrape(metrics)
+func (c stateCollector) Collect(into chan<- prometheus.Metric) {
+	out, root := scrape(into), c.replicas.Root()
 	out.emit(buildInfo, 1, c.version, runtime.Version())
-	replica := c.replica()
-	if replica == nil {
-		for _, desc := range []*prometheus.Desc{isReady, hasLeader, isLeader} {
-			out.emit(desc, 0)
+	out.emit(isReady, metrics.OneIf(root != nil && root.Ready() == nil))
+	if root != nil {
+		for _, placement := range root.FSM().Sharding().GetPlacements() {
+			if placement.Serving {
+				out.emit(shardReplicas, float64(len(placement.Replicas)), shardid.Label(placement.Shard))
+			}
 		}
+	}
+	hosted := c.replicas.List()
+	split := isSplit(hosted)
+	for _, replica := range hosted {
+		metrics.Labelled(replicaCollector{replica.Node, split}, replica.Shard, split).Collect(into)
+	}
+}
+
+// hosted is for metrics.Set.ShowOnly.
+func (c stateCollector) hosted() (ids []uint32, split bool) {
+	all := c.replicas.List()
+	for _, replica := range all {
+		ids = append(ids, replica.Shard)
+	}
+	return ids, isSplit(all)
+}
+
+func isSplit(hosted []replicas.Replica) bool {
+	return slices.ContainsFunc(hosted, func(replica replicas.Replica) bool { return replica.Shard != 0 })
+}
+
+// replicaCollector measures one replica, which is nil while it is stopped. In a split cluster only a
+// group's leader reports what the group holds, so that a sum over all nodes counts everything once.
+type replicaCollector struct {
+	replica *cluster.Node
+	split   bool
+}
+
+func (replicaCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c replicaCollector) Collect(into chan<- prometheus.Metric) {
+	out, replica := scrape(into), c.replica
+	if c.split {
+		out.emit(replicaReady, metrics.OneIf(replica != nil && replica.Ready() == nil))
+	}
+	if replica == nil {
+		out.emit(hasLeader, 0)
+		out.emit(isLeader, 0)
 		return
 	}
-	out.raft(replica)
-	out.sizes(replica)
-	out.transactions(replica)
-	out.timers(replica)
-	out.schedules(replica)
-	out.groups(replica)
-	out.retention(replica)
-	out.dedup(replica)
-	indexBytes, unindexed := replica.FSM().KeyIndex().Usage()
-	out.emit(lookupBytes, float64(indexBytes))
-	out.emit(lookupUnindexed, float64(unindexed))
+	leadership, catalog := replica.Leadership(), replica.ShardID() == shardid.Catalog
+	out.raft(replica, leadership)
+	if !catalog {
+		indexBytes, unindexed := replica.FSM().KeyIndex().Usage()
+		out.emit(lookupBytes, float64(indexBytes))
+		out.emit(lookupUnindexed, float64(unindexed))
+	}
+	if c.split && !leadership.Local {
+		return
+	}
+	if gauges, err := replica.FSM().Query().Gauges(); err == nil {
+		if catalog || !c.split {
+			out.emit(topicCount, float64(gauges.Topics))
+			out.emit(groupCount, float64(gauges.Groups))
+		}
+		if !catalog {
+			out.sizes(gauges)
+		}
+	}
+	if !catalog {
+		out.transactions(replica)
+		out.timers(replica)
+		out.schedules(replica)
+		out.groups(replica)
+		out.retention(replica)
+		out.dedup(replica)
+	}
 }
 
 // scrape receives the gauges of one collection.
@@ -90,9 +152,8 @@ func (out scrape) emit(desc *prometheus.Desc, value float64, labels ...string) {
 	}
 }
 
-func (out scrape) raft(replica *cluster.Node) {
-	leadership, one := replica.Leadership(), map[bool]float64{true: 1}
-	out.emit(isReady, one[replica.Ready() == nil])
+func (out scrape) raft(replica *cluster.Node, leadership cluster.Leadership) {
+	one := map[bool]float64{true: 1}
 	out.emit(hasLeader, one[leadership.LeaderID != ""])
 	out.emit(isLeader, one[leadership.Local])
 	out.emit(appliedIndex, float64(replica.FSM().Applied()))
@@ -102,13 +163,7 @@ func (out scrape) raft(replica *cluster.Node) {
 	}
 }
 
-func (out scrape) sizes(replica *cluster.Node) {
-	gauges, err := replica.FSM().Query().Gauges()
-	if err != nil {
-		return
-	}
-	out.emit(topicCount, float64(gauges.Topics))
-	out.emit(groupCount, float64(gauges.Groups))
+func (out scrape) sizes(gauges query.Gauges) {
 	out.emit(broadcastClients, float64(gauges.BroadcastClients))
 	out.emit(classicConsumers, float64(gauges.ClassicConsumers))
 	out.emit(queueLocks, float64(gauges.QueueLocks))

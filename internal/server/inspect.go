@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster/repair"
+	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 )
 
@@ -21,9 +22,20 @@ type Inspected struct {
 	Peers                            []string
 	// Restored is true if a restore created the folder and no node has run on it.
 	Restored bool
+	// Inspection is of the root group. In a split cluster its Summary adds up all of Replicas.
 	repair.Inspection
+	// Replicas has each Raft group, if the cluster is split.
+	Replicas []InspectedReplica
 	// Findings has an entry for each damaged file, identity files included.
 	Findings []Finding
+}
+
+// InspectedReplica is one Raft group's part of a folder.
+type InspectedReplica struct {
+	Shard uint32
+	Epoch uint64
+	Peers []string
+	repair.Inspection
 }
 
 // Finding is a damaged file, by its path inside the folder.
@@ -50,21 +62,39 @@ func Inspect(ctx context.Context, path string, progress func(done, total int64))
 		return Inspected{}, err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
-	if result.Inspection, err = repair.Inspect(ctx, dir, time.Now(), progress); err != nil {
-		return Inspected{}, err
-	}
 	if result.NodeID = dir.NodeID(); result.NodeID != "" {
 		result.Name, result.RaftLog, result.Restored = dir.Name(), dir.RaftLog(), dir.Restored()
 		result.ClusterID, result.Epoch = dir.Cluster()
 	}
-	for _, peer := range dir.Peers() {
-		result.Peers = append(result.Peers, peer.Name)
-	}
 	for _, file := range slices.Sorted(maps.Keys(identities)) {
 		result.note(dir, file, identities[file], remedyRewrite)
 	}
-	for _, damage := range result.Damage {
-		result.note(dir, damage.Path, damage.Cause, remedyFor(damage, len(result.Peers) == 0))
+	var read int64
+	var whole fsm.Summary
+	for _, group := range dir.Groups() {
+		found := InspectedReplica{Shard: group.Shard()}
+		if found.Inspection, err = repair.Inspect(ctx, group, time.Now(), func(done, total int64) { progress(read+done, read+total) }); err != nil {
+			return Inspected{}, err
+		}
+		_, found.Epoch = group.Cluster()
+		for _, peer := range group.Peers() {
+			found.Peers = append(found.Peers, peer.Name)
+		}
+		for _, damage := range found.Damage {
+			result.note(dir, damage.Path, damage.Cause, remedyFor(damage, len(found.Peers) == 0))
+		}
+		if read += found.Bytes; found.Summary != nil {
+			whole.Add(found.Shard, *found.Summary)
+		}
+		if group == dir {
+			result.Inspection, result.Peers = found.Inspection, found.Peers
+		}
+		if dir.HadCatalog() {
+			result.Replicas = append(result.Replicas, found)
+		}
+	}
+	if dir.Split() && result.Summary != nil {
+		result.Summary = &whole
 	}
 	return result, nil
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -64,8 +65,8 @@ func (n *Node) newInstance(replica *cluster.Node) (_ replicas.Service, err error
 	streams, conns := rocketmq.NewStreams(), &serve.Registry{}
 	presence, seen := members.NewPresence(time.Now), clienttable.New(time.Now)
 	calls := broker.New(broker.Config{
-		Root: replica, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
-		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"), Consumers: presence, Conflicts: n.metrics.ClassicConflicts,
+		Root: replica, Forwarder: n.peers, Archives: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
+		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"), Consumers: presence, Metrics: n.metrics,
 		Clients: mqadmin.Clients{Conns: conns}, Seen: seen, LockClock: n.config.LockClock,
 	})
 	guard := n.newGuard(root, calls.Directory())
@@ -115,6 +116,15 @@ func (n *Node) serveForwarded(ctx context.Context, method string, request []byte
 		return nil, peer.ErrStarting
 	}
 	return latest.broker.Serve(ctx, method, request)
+}
+
+// serveArchive gives another node a backup of one of this node's replicas.
+func (n *Node) serveArchive(ctx context.Context, shard uint32, patience time.Duration) (io.ReadCloser, int64, error) {
+	current := n.current.Load()
+	if current == nil {
+		return nil, 0, peer.ErrStarting
+	}
+	return current.broker.ArchiveShard(ctx, shard, patience)
 }
 
 // beginDrain ends the polls of every protocol and sends clients away. The channel is closed once the

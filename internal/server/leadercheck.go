@@ -5,16 +5,19 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/certs"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/transport/peer"
 )
 
@@ -22,20 +25,52 @@ import (
 // peers get to elect a leader.
 const peerTimeout = 5 * time.Second
 
-// checkNoLeader fails if any of a stopped node's peers knows a leader. A peer that is up
-// but cannot be queried is assumed to know a leader.
-func checkNoLeader(ctx context.Context, dir *datadir.Dir, files certs.Files) error {
-	peers := dir.Peers()
+// checkNoLeader fails if any of a stopped node's peers knows a leader of a group. The root's peers
+// are asked too, since a shard may have moved to them.
+func checkNoLeader(ctx context.Context, root, dir *datadir.Dir, files certs.Files) error {
+	peers, subject, copying := dir.Peers(), "the cluster", "a copy of it"
+	if root.Split() {
+		subject, copying = shardid.Name(dir.Shard()), "a copy of one shard"
+		peers = slices.Concat(peers, slices.DeleteFunc(slices.Clone(root.Peers()), func(other datadir.Peer) bool {
+			return slices.ContainsFunc(dir.Peers(), func(asked datadir.Peer) bool { return asked.Address == other.Address })
+		}))
+	}
+	return askPeers(ctx, peers, dir.Shard(), files, func(ctx context.Context, transport rpc.Transport, other datadir.Peer) error {
+		if !cluster.NamesLeader(ctx, dir, transport, other) {
+			return nil
+		}
+		return fault.New(apipb.Code_FAILED_PRECONDITION, "%s has a leader, says node %q at %s, and a recovery would undo what it has acknowledged since %s stopped. "+
+			"Start this node with `ferry serve`, and it catches up. To read this folder apart from the cluster, recover %s with --separate. Nothing was changed",
+			subject, other.Name, other.Address, dir.Name(), copying)
+	})
+}
+
+// checkNoReplica fails if any of a stopped node's peers has a replica of a shard.
+func checkNoReplica(ctx context.Context, root *datadir.Dir, shard uint32, files certs.Files) error {
+	return askPeers(ctx, root.Peers(), shard, files, func(ctx context.Context, transport rpc.Transport, other datadir.Peer) error {
+		if !cluster.HasHistory(ctx, root, transport, other) {
+			return nil
+		}
+		return fault.New(apipb.Code_FAILED_PRECONDITION, "node %q at %s still has a replica of %s; if that has no leader, stop that node and recover the shard there. Nothing was changed",
+			other.Name, other.Address, shardid.Name(shard))
+	})
+}
+
+// question asks one peer about one group, and returns why a recovery must not go on.
+type question func(context.Context, rpc.Transport, datadir.Peer) error
+
+// askPeers takes a peer that is up, but cannot be asked, to object.
+func askPeers(ctx context.Context, peers []datadir.Peer, shard uint32, files certs.Files, ask question) error {
 	refusals := make([]error, len(peers))
 	var calls sync.WaitGroup
 	for i, other := range peers {
-		calls.Go(func() { refusals[i] = askPeer(ctx, dir, other, files) })
+		calls.Go(func() { refusals[i] = askPeer(ctx, other, shard, files, ask) })
 	}
 	calls.Wait()
 	return cmp.Or(ctx.Err(), cmp.Or(refusals...))
 }
 
-func askPeer(ctx context.Context, dir *datadir.Dir, other datadir.Peer, files certs.Files) (err error) {
+func askPeer(ctx context.Context, other datadir.Peer, shard uint32, files certs.Files, ask question) (err error) {
 	var config peer.Config
 	if demandsCertificate(ctx, other.Address) {
 		if config.DialTLS, err = credentialsFor(ctx, other.Address, files); err != nil {
@@ -48,12 +83,7 @@ func askPeer(ctx context.Context, dir *datadir.Dir, other datadir.Peer, files ce
 	defer func() { err = errors.Join(err, transport.Close()) }()
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
-	if cluster.NamesLeader(ctx, dir, transport, other) {
-		return fault.New(apipb.Code_FAILED_PRECONDITION, "the cluster has a leader, says node %q at %s, and a recovery would undo what it has acknowledged since %s stopped. "+
-			"Start this node with `ferry serve`, and it catches up. To read this folder apart from the cluster, recover a copy of it with --separate. Nothing was changed",
-			other.Name, other.Address, dir.Name())
-	}
-	return nil
+	return ask(ctx, transport.Group(shard), other)
 }
 
 // demandsCertificate reports whether a secured node listens at an address. No data is sent

@@ -154,7 +154,8 @@ func TestTheDocsAndTheAlertsNameTheMetricsThatExist(t *testing.T) {
 	}
 
 	page := read("docs/monitoring.md")
-	existing := []string{"ferry_metrics_hidden"} // It depends on the reader, so no registry of the node has it.
+	existing := []string{"ferry_metrics_hidden"}                               // It depends on the reader, so no registry of the node has it.
+	existing = append(existing, "ferry_replica_ready", "ferry_shard_replicas") // Only a split cluster has these.
 	for _, family := range families {
 		if !strings.HasPrefix(family.GetName(), "ferry_") {
 			continue

@@ -82,7 +82,7 @@ func forge(t *testing.T, data []byte, change func(*statepb.ArchiveHeader, *state
 	body, err := manifest.MarshalVT()
 	check(t, err)
 	header.Manifest = append(binary.LittleEndian.AppendUint32(header.Manifest[:8], disk.Checksum(0, body)), body...)
-	encoded, err := archive.Encode(header, bytes.NewReader(files))
+	encoded, err := archive.Encode(header, io.NopCloser(bytes.NewReader(files)))
 	check(t, err)
 	forged, err := io.ReadAll(encoded)
 	check(t, err)

@@ -16,7 +16,7 @@ import (
 // healthPrefixes are the name prefixes of the metrics that reveal no topics or groups,
 // which any user may read. A new metric is hidden until it is listed here.
 var healthPrefixes = strings.Fields(`go_ process_
-	ferry_build_info ferry_ready ferry_has_leader ferry_is_leader ferry_leader_ ferry_applied_index ferry_member_
+	ferry_build_info ferry_ready ferry_has_leader ferry_is_leader ferry_leader_ ferry_applied_index ferry_member_ ferry_replica_ ferry_shard_
 	ferry_call ferry_connections ferry_auth_ ferry_certificate_ ferry_memory_ ferry_clock_
 	ferry_fsync_ ferry_checkpoint_ ferry_disk_ ferry_compactions_ ferry_snapshot_
 	ferry_corrections_ ferry_stale_requests_ ferry_divergences_ ferry_set_aside_ ferry_damage ferry_repairs_ ferry_scrubs_`)

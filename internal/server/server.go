@@ -137,7 +137,7 @@ func (n *Node) start(config Config) (err error) {
 		return portsErr
 	}
 
-	peers := peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer, Memory: n.memory, Forwarded: n.serveForwarded}
+	peers := peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer, Memory: n.memory, Forwarded: n.serveForwarded, Archives: n.serveArchive}
 	if n.secured() {
 		peers.ServeTLS, peers.DialTLS = n.keyring.ForPeers(), n.keyring.ToPeers()
 	}
@@ -152,7 +152,6 @@ func (n *Node) start(config Config) (err error) {
 			Address: cmp.Or(config.Advertise, n.Address()), PeerAddress: n.ports.peerAdvertised(config), Version: config.Version,
 		},
 	}
-	n.metrics.Registry.MustRegister(stateCollector{version: config.Version, replica: n.Cluster})
 	if err := n.openReplicas(replica); err != nil {
 		return fmt.Errorf("open %s: %w", dir.Path(), err)
 	}
@@ -172,6 +171,9 @@ func (n *Node) openReplicas(replica cluster.Config) (err error) {
 	if err != nil {
 		return err
 	}
+	state := stateCollector{version: n.config.Version, replicas: n.replicas}
+	n.metrics.Registry.MustRegister(state)
+	n.metrics.ShowOnly(state.hosted)
 	if n.replicas.Root() != nil {
 		n.firstListener = n.ports.client
 	} else {

@@ -31,6 +31,8 @@ type Config struct {
 	Current func() bool
 	// MemoryBytes is the node's budget. A small one makes the history coarser, and keeps fewer orders.
 	MemoryBytes int64
+	// Boards, if set, counts the boards that share that budget now.
+	Boards func() int64
 }
 
 // Board has the figures of one replica.
@@ -84,13 +86,21 @@ type subscription struct {
 // New returns a board, which is empty until it is run or asked.
 func New(config Config) *Board {
 	now := config.Now()
-	share := func(most int64) int { return int(most * min(config.MemoryBytes, ampleBytes) / ampleBytes) }
 	return &Board{
 		config: config, subscriptions: make(map[[2]uint64]*subscription),
 		topics: table[*topic]{byID: make(map[uint64]*topic)}, groups: table[*group]{byID: make(map[uint64]*group)},
 		all: newSummary(), timeline: timeline{startedMs: now, step: stepAt(now), atMs: now},
-		past: histories{budget: share(pointBudget)}, orders: orders{budget: share(rankBudget)},
+		past: histories{budget: config.share(pointBudget)}, orders: orders{budget: config.share(rankBudget)},
 	}
+}
+
+// share lowers a count of points or ranks to this board's part of the budget.
+func (c Config) share(most int64) int {
+	bytes := c.MemoryBytes
+	if c.Boards != nil {
+		bytes /= c.Boards()
+	}
+	return int(most * min(bytes, ampleBytes) / ampleBytes)
 }
 
 // Run updates the board at the start of each step, until ctx ends.
@@ -120,6 +130,9 @@ func (b *Board) update(most int) error {
 		return err
 	}
 	b.asOf, b.clock = now, changes.Clock
+	if b.config.Boards != nil {
+		b.past.budget, b.orders.budget = b.config.share(pointBudget), b.config.share(rankBudget)
+	}
 	b.staleTopics, b.staleGroups = make(map[*topic]struct{}), make(map[*group]struct{})
 	if b.timeline.steppedBack(now) {
 		b.past.forget(b.markStale)

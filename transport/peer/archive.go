@@ -13,18 +13,19 @@ import (
 type ArchiveHandler func(ctx context.Context, shard uint32, patience time.Duration) (io.ReadCloser, int64, error)
 
 // Archive is ArchiveHandler on another node. That node sends nothing until the first Read, and
-// keeps the archive until Close, which may be called during a Read.
+// keeps the archive until Close, which may be called during a Read. ctx bounds only the opening.
 func (t *Transport) Archive(ctx context.Context, nodeID, address string, shard uint32, patience time.Duration) (_ io.ReadCloser, size int64, err error) {
 	remote := client{transport: t, group: t.groups.root.Load(), id: nodeID, address: address}
 	conn, err := remote.connect(ctx, bulkLane)
 	if err != nil {
 		return nil, 0, err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	context.AfterFunc(ctx, func() { t.pool.release(conn) })
+	lasting, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	context.AfterFunc(lasting, func() { t.pool.release(conn) })
+	defer context.AfterFunc(ctx, func() { cancel(nil) })()
 	download := &download{cancel: cancel, address: address, stall: t.stall}
 	var first *peerpb.ArchiveChunk
-	if download.stream, err = peerpb.NewPeerClient(conn).Archive(ctx); err != nil {
+	if download.stream, err = peerpb.NewPeerClient(conn).Archive(lasting); err != nil {
 		err = fromStatus(err, address, false)
 	} else {
 		// A failed Send says only that the stream has ended. Recv says why.

@@ -15,14 +15,8 @@ import (
 	"github.com/ferrymq/ferry/internal/shardid"
 )
 
-const (
-	// A group that has sent a peer no heartbeat for expectFor is no longer waited for.
-	expectFor = time.Second
-	// answerWithin is how long one group may hold up the answer to a batch.
-	answerWithin = 50 * time.Millisecond
-	// batchTimeout only ends a call that all of its callers have given up.
-	batchTimeout = 10 * time.Second
-)
+// batchTimeout only ends a call that all of its callers have given up.
+const batchTimeout = 10 * time.Second
 
 // errSendAlone says that a batch did not get as far as a heartbeat.
 var errSendAlone = errors.New("send the heartbeat by itself")
@@ -33,6 +27,9 @@ var errSendAlone = errors.New("send the heartbeat by itself")
 // have come, and at most until Raft's longest pause would have ended. They are answered together,
 // so they stay in step, and no follower waits longer for one than it might have anyway.
 type heartbeats struct {
+	// A group that has sent a peer no heartbeat for expectFor is no longer waited for.
+	expectFor time.Duration
+
 	mu        sync.Mutex
 	byAddress map[string]*gathering
 }
@@ -51,6 +48,10 @@ type heartbeat struct {
 	done     chan struct{}
 	response *peerpb.HeartbeatResponse
 	err      error
+}
+
+func newHeartbeats() *heartbeats {
+	return &heartbeats{expectFor: time.Second, byAddress: map[string]*gathering{}}
 }
 
 func (h *heartbeats) send(ctx context.Context, c client, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
@@ -87,16 +88,14 @@ func (h *heartbeats) join(address string, beat *heartbeat) (alone, complete bool
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
-	stale := func(_ uint32, at time.Time) bool { return now.Sub(at) > expectFor }
+	stale := func(_ uint32, at time.Time) bool { return now.Sub(at) > h.expectFor }
 	next := h.byAddress[address]
 	if next == nil {
 		maps.DeleteFunc(h.byAddress, func(_ string, old *gathering) bool {
 			maps.DeleteFunc(old.seen, stale)
 			return len(old.seen) == 0 && len(old.waiting) == 0
 		})
-		if next = (&gathering{seen: map[uint32]time.Time{}}); h.byAddress == nil {
-			h.byAddress = map[string]*gathering{}
-		}
+		next = &gathering{seen: map[uint32]time.Time{}}
 		h.byAddress[address] = next
 	}
 	maps.DeleteFunc(next.seen, stale)
@@ -149,7 +148,7 @@ func (s *server) Heartbeats(ctx context.Context, batch *peerpb.HeartbeatBatch) (
 	if len(batch.Heartbeats) > 4*shardid.Limit {
 		return nil, toStatus(rpc.Malformed("it has %d heartbeats", len(batch.Heartbeats)))
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	ctx, cancel := context.WithTimeout(ctx, s.answerWithin)
 	defer cancel()
 	answers, ended := make(chan *peerpb.HeartbeatAnswer, len(batch.Heartbeats)), make(chan struct{})
 	go func() {

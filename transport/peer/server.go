@@ -28,6 +28,8 @@ type server struct {
 	gate      *grpcx.Gate
 	forwarded ForwardHandler
 	archives  ArchiveHandler
+	// answerWithin is how long one group may hold up the answer to a batch of heartbeats.
+	answerWithin time.Duration
 	// forwarding counts the forwarded calls in flight.
 	forwarding atomic.Int64
 	// stall is how long a file's transfer may make no progress.

@@ -69,7 +69,7 @@ type Transport struct {
 	service *server
 	pool    *pool
 	gate    *grpcx.Gate
-	beats   heartbeats
+	beats   *heartbeats
 	// stall is how long a file's transfer may make no progress.
 	stall  time.Duration
 	groups *groups
@@ -91,9 +91,9 @@ func New(config Config) *Transport {
 	if config.ServeTLS != nil {
 		serving, dialling = newLoggingCredentials(config.ServeTLS, config.Logger), newLoggingCredentials(config.DialTLS, config.Logger)
 	}
-	t := &Transport{pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute, groups: &groups{}}
+	t := &Transport{pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), beats: newHeartbeats(), stall: time.Minute, groups: &groups{}}
 	t.SetRoot(0)
-	t.service = &server{groups: t.groups, gate: t.gate, forwarded: config.Forwarded, archives: config.Archives, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
+	t.service = &server{groups: t.groups, gate: t.gate, forwarded: config.Forwarded, archives: config.Archives, answerWithin: 50 * time.Millisecond, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
 	t.server = grpc.NewServer(
 		grpc.Creds(t.gate.Credentials(serving)),
 		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),

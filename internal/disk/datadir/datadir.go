@@ -154,10 +154,8 @@ func (f *folder) load(options Options) (root *Dir, err error) {
 	if err == nil {
 		root, err = f.root()
 	}
-	for _, group := range f.Groups() {
-		if err == nil && group.Restored() {
-			err = group.choose(options)
-		}
+	if err == nil {
+		err = f.chooseAll(root, options)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", f.path, err)

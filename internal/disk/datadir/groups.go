@@ -39,7 +39,7 @@ func newFolder(path string, lock *os.File) *folder {
 }
 
 func (f *folder) newDir(shard uint32) *Dir {
-	dir := &Dir{folder: f, shard: shard}
+	dir := &Dir{folder: f, shard: shard, reserve: nil}
 	if f.space != nil {
 		dir.reserve = f.space.Sibling()
 	}

@@ -89,7 +89,7 @@ func (d *Dir) BeginEpoch(epoch uint64, separate bool) error {
 		next.epoch, next.successor, next.rejoining = epoch, "", false
 		next.joining, next.founders = false, nil
 		if separate {
-			next.clusterID = NewID()
+			next.clusterID, next.split = NewID(), false
 		}
 		return nil
 	})
@@ -103,4 +103,21 @@ func (d *Dir) BeginEpoch(epoch uint64, separate bool) error {
 func IsUsed(path string) bool {
 	shards, _ := groupsIn(path) // What cannot be listed is no node's.
 	return len(shards) > 0 || exists(filepath.Join(path, restoringFile))
+}
+
+// BecomeShardZero gives the folder's only replica the names of a cluster that has not been split.
+// Nothing else may be using the folder.
+func (d *Dir) BecomeShardZero() error {
+	old, next := d.names(), namesOf(0)
+	err := os.RemoveAll(filepath.Join(d.path, old.spare))
+	for _, move := range [][2]string{{old.history, next.history}, {old.identity, next.identity}} {
+		if err == nil {
+			err = os.Rename(filepath.Join(d.path, move[0]), filepath.Join(d.path, move[1]))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	d.groups, d.shard = map[uint32]*Dir{0: d}, 0
+	return disk.SyncDir(d.path)
 }

@@ -87,10 +87,23 @@ func (r *Restoring) empty() error {
 	return errors.Join(err, disk.SyncDir(r.path))
 }
 
-// Finish makes the folder one that Open takes, and closes it. The shard must be durable.
+// Replica returns the Dir of one of a split cluster's groups, which has an id of its own.
+func (r *Restoring) Replica(shard uint32) *Dir {
+	next := r.current()
+	next.split, next.nodeID = true, NewID()
+	if r.groups[shard] == nil {
+		r.groups[shard] = r.newDir(shard)
+	}
+	r.groups[shard].identity.Store(&next)
+	return r.groups[shard]
+}
+
+// Finish makes the folder one that Open takes, and closes it. Every group's files must be durable.
 func (r *Restoring) Finish() error {
-	if err := r.save(r.current()); err != nil {
-		return err
+	for _, group := range r.Groups() {
+		if err := group.save(group.current()); err != nil {
+			return err
+		}
 	}
 	if err := os.Remove(filepath.Join(r.path, restoringFile)); err != nil {
 		return err
@@ -115,6 +128,27 @@ func refuseUnfinishedRestore(path string) error {
 		return nil
 	}
 	return fault.New(apipb.Code_FAILED_PRECONDITION, "data folder %s holds a restore that did not finish; run `ferry restore` into it again", path)
+}
+
+// EnterRestored is Enter for an empty replica that has been given a backup's files.
+func (d *Dir) EnterRestored(clusterID string, epoch uint64) error {
+	return d.update(func(next *identity) error {
+		next.clusterID, next.epoch, next.restored = clusterID, epoch, true
+		return nil
+	})
+}
+
+// chooseAll gives the root the options, and the other restored groups what the root then has.
+func (f *folder) chooseAll(root *Dir, options Options) (err error) {
+	if root.Restored() {
+		err = root.choose(options)
+	}
+	for _, group := range f.Groups() {
+		if err == nil && group.Restored() {
+			err = group.choose(Options{Name: root.Name(), RaftLog: root.RaftLog()})
+		}
+	}
+	return err
 }
 
 // choose takes the options of whoever serves a restored folder.

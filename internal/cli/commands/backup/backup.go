@@ -15,6 +15,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/draft"
 	"github.com/ferrymq/ferry/internal/cli/output"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/units"
 )
 
@@ -27,17 +28,34 @@ type backupView struct {
 	ClusterID string `json:"cluster_id"`
 	Node      string `json:"node"`
 	Version   string `json:"version"`
+	// Shards is left out unless the cluster is split.
+	Shards []partView `json:"shards,omitempty"`
+}
+
+type partView struct {
+	Shard uint32 `json:"shard"`
+	Bytes int64  `json:"bytes"`
 }
 
 func viewBackup(file string, backup *archive.Reader) backupView {
 	header := backup.Header
-	return backupView{
+	view := backupView{
 		File: file, Bytes: backup.Size, Taken: units.FormatTime(header.TakenMs), Index: header.Index,
 		ClusterID: header.ClusterId, Node: header.Node, Version: header.Version,
 	}
+	for _, part := range header.Parts {
+		if part.Shard != shardid.Catalog {
+			view.Shards = append(view.Shards, partView{part.Shard, part.Bytes})
+		}
+	}
+	return view
 }
 
 func (v backupView) String() string {
+	if len(v.Shards) > 0 {
+		return fmt.Sprintf("%s of cluster %s as of %s (the catalog and %s, through node %s)",
+			units.FormatBytes(v.Bytes), v.ClusterID, v.Taken, units.Count(len(v.Shards), "shard"), v.Node)
+	}
 	return fmt.Sprintf("%s of cluster %s as of %s (entry %d, from node %s)", units.FormatBytes(v.Bytes), v.ClusterID, v.Taken, v.Index, v.Node)
 }
 

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/server"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/units"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -57,7 +59,19 @@ type inspectionView struct {
 	CheckpointFiles int           `json:"checkpoint_files"`
 	CheckpointBytes int64         `json:"checkpoint_bytes"`
 	Content         *contentView  `json:"content,omitempty"`
+	Replicas        []replicaView `json:"replicas,omitempty"`
 	Damaged         []findingView `json:"damaged"`
+}
+
+// replicaView is one Raft group in the folder of a split cluster's node.
+type replicaView struct {
+	Shard           string   `json:"shard"`
+	Epoch           uint64   `json:"epoch"`
+	Peers           []string `json:"peers"`
+	LastTerm        uint64   `json:"last_term"`
+	LastIndex       uint64   `json:"last_index"`
+	CheckpointIndex uint64   `json:"checkpoint_index"`
+	CheckpointBytes int64    `json:"checkpoint_bytes"`
 }
 
 type findingView struct {
@@ -77,6 +91,12 @@ func viewInspection(found server.Inspected) inspectionView {
 	}
 	if found.Summary != nil {
 		view.Content = new(viewContent(*found.Summary))
+	}
+	for _, replica := range found.Replicas {
+		view.Replicas = append(view.Replicas, replicaView{
+			Shard: shardid.Label(replica.Shard), Epoch: replica.Epoch, Peers: views.OrEmpty(replica.Peers), LastTerm: replica.LastTerm, LastIndex: replica.LastIndex,
+			CheckpointIndex: replica.CheckpointIndex, CheckpointBytes: replica.Bytes,
+		})
 	}
 	for _, finding := range found.Findings {
 		view.Damaged = append(view.Damaged, findingView(finding))
@@ -139,6 +159,10 @@ func printInspection(env *cmdutil.Env, view inspectionView) {
 	}
 	if view.LastIndex > view.CheckpointIndex {
 		table.Row("not counted", fmt.Sprintf("entries %d to %d, which are only in the Raft log", view.CheckpointIndex+1, view.LastIndex))
+	}
+	for _, replica := range view.Replicas {
+		table.Row("replica "+replica.Shard, fmt.Sprintf("epoch %d, up to term %d, index %d; checkpoint of index %d, %s; peers: %s", replica.Epoch, replica.LastTerm,
+			replica.LastIndex, replica.CheckpointIndex, units.FormatBytes(replica.CheckpointBytes), cmp.Or(strings.Join(replica.Peers, ", "), "none")))
 	}
 	table.Print()
 	if view.OK {
