@@ -134,11 +134,11 @@ func (in *injection) leader(ctx context.Context) (*lab.Node, error) {
 
 // transferTo asks some nodes to hand the group's leadership to a successor.
 func (in *injection) transferTo(ctx context.Context, successor *lab.Node, through []*lab.Node, timeout string) error {
-	command := []string{"cluster", "transfer"}
+	command := []string{"cluster", "transfer", successor.Name, "--timeout", timeout}
 	if in.group != in.Root() {
-		command = []string{"shard", "transfer", in.group.Label()}
+		command = append(command, "--shard", in.group.Label())
 	}
-	_, err := in.CLIOn(ctx, through, append(command, successor.Name, "--timeout", timeout)...)
+	_, err := in.CLIOn(ctx, through, command...)
 	return err
 }
 

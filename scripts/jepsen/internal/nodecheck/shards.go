@@ -51,7 +51,7 @@ func Placed(list *apipb.ShardList, stored map[uint32][]string) (anomalies []hist
 // ShardVerification is one shard's part of a Verification.
 type ShardVerification struct {
 	Verification
-	Shard uint32 `json:"shard"`
+	Shard uint32 `json:"id"`
 	Error string `json:"error"`
 }
 
