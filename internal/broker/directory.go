@@ -60,6 +60,11 @@ func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request ac
 		return err
 	}
 	defer release()
+	if d.router.split() && deadline.IsImpatient(ctx) {
+		var stop func()
+		ctx, stop = d.router.meta().untilOutage(ctx)
+		defer stop()
+	}
 	ctx, cancel := context.WithDeadline(ctx, deadline.Before(ctx, deadline.ReplyMargin))
 	defer cancel()
 	for last := error(nil); ; {

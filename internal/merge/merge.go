@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/queuemap"
 )
 
 // byKey joins the items that share a key, and returns the results in order of key.
@@ -127,7 +128,8 @@ func Group(parts []*apipb.Group) *apipb.Group {
 		whole.Finished += part.Finished
 		whole.DeadLetters += part.DeadLetters
 		whole.OldestAgeMs, whole.BroadcastClientCount = max(whole.OldestAgeMs, part.OldestAgeMs), max(whole.BroadcastClientCount, part.BroadcastClientCount)
-		whole.Fault, whole.Unheard, whole.Classic = cmp.Or(whole.Fault, part.Fault), cmp.Or(whole.Unheard, part.Unheard), cmp.Or(whole.Classic, part.Classic)
+		whole.Fault, whole.Unheard = cmp.Or(whole.Fault, part.Fault), cmp.Or(whole.Unheard, part.Unheard)
+		whole.Classic = queuemap.MergeRosters([]*apipb.ClassicRoster{whole.Classic, part.Classic})
 		whole.PartlyHidden, whole.DeadLettersHidden = whole.PartlyHidden || part.PartlyHidden, whole.DeadLettersHidden || part.DeadLettersHidden
 		if part.LiteParentHidden {
 			whole.Config, whole.LiteParentHidden = part.Config, true

@@ -4,7 +4,8 @@
 #   scripts/classic/run.sh [test/NAME.test.js | optional/NAME.test.js ...]
 #
 # FERRY names the binary (default: bin/ferry). CLASSIC picks clients, as CLASSIC=java4,java5,spring,go,
-# and ONLY the scenarios, by a regular expression. SECURED names the client that runs secured (java5).
+# and ONLY the scenarios, by a regular expression. SECURED names the client that runs secured (java5), and SPLIT the
+# clusters whose topics have two shards, as SPLIT=plain,secured or SPLIT=none (plain).
 # Needs what install.sh asks for. After a failure the logs are kept.
 set -euo pipefail
 

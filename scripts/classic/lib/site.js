@@ -1,4 +1,4 @@
-// What the scenarios run against: three Ferry nodes, secured or not. lib/rocketmq.js has the other kind of site.
+// What the scenarios run against: three Ferry nodes, secured or not, and split or not. lib/rocketmq.js has the other kind of site.
 const { Cluster } = require('../../clients/lib/cluster');
 const { SecuredCluster } = require('../../clients/lib/secured');
 const { sleep, until } = require('../../clients/lib/wait');
@@ -15,8 +15,12 @@ class Site {
   defaults = {};
   /** @type {Promise<{ name: string, backlog: number }[]> | undefined} */
   #listing;
+  /** @type {Map<string, Promise<unknown>>} */
+  #topics = new Map();
 
-  constructor(cluster = new Cluster()) {
+  /** @param {{ split?: boolean }} options a split site has two shards, and each topic that it provides is on both */
+  constructor({ split = false } = {}, cluster = new Cluster()) {
+    this.split = split;
     this.cluster = cluster;
     this.folder = cluster.folder;
   }
@@ -24,6 +28,7 @@ class Site {
   async start() {
     await this.cluster.grow(3);
     await this.cluster.ferry('cluster', 'set', 'txn-check-after=2s', 'txn-check-every=5s');
+    if (this.split) await this.cluster.ferry('shard', 'add');
   }
 
   stop() {
@@ -41,10 +46,15 @@ class Site {
   }
 
   /**
-   * Makes sure that a topic can be used. Ferry creates it on first use.
+   * Makes sure that a topic can be used. Ferry would create it on first use, on one shard.
    * @type {(topic: string) => Promise<void>}
    */
-  async provide() {}
+  async provide(topic) {
+    if (!this.split || topic.includes('%DLQ%')) return;
+    // Its 8 queues on each shard make the usual 16.
+    if (!this.#topics.has(topic)) this.#topics.set(topic, this.cluster.ferry('topic', 'create', topic, '--shards', '2', '--queues', '8'));
+    await this.#topics.get(topic);
+  }
 
   /**
    * Lets the group of this name pop the topic of this name. Ferry lets any.
@@ -83,8 +93,9 @@ class SecuredSite extends Site {
   /** @type {Map<string, Promise<Partial<Options>>>} */
   #users = new Map();
 
-  constructor() {
-    super(new SecuredCluster());
+  /** @param {{ split?: boolean }} options */
+  constructor(options = {}) {
+    super(options, new SecuredCluster());
   }
 
   /**

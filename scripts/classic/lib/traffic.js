@@ -92,6 +92,7 @@ async function startTraffic(fixture, options = {}) {
   const start = async (/** @type {boolean} */ sharded) => {
     const name = `${fixture.name}-${sharded ? 'selector' : 'plain'}`;
     const common = { ...options, topic: name, group: name };
+    await fixture.site.provide(name);
     const consumer = await fixture.open('push', { ...common, orderly: sharded });
     return new Stream(await fixture.open('producer', { ...common, sharded }), consumer, sharded);
   };

@@ -1,5 +1,5 @@
 // Every client through the death of a node and through a planned restart, on its defaults but for GO_RETRIES.
-// Each fault has a cluster of its own.
+// Each fault has a cluster of its own. That of the restart has two shards.
 const assert = require('node:assert/strict');
 const os = require('node:os');
 const { after, describe, test } = require('node:test');
@@ -17,7 +17,7 @@ describe('failover', { concurrency: true }, () => {
   for (const [name, fault] of Object.entries(FAULTS).filter(([title]) => title.match(process.env.ONLY ?? ''))) {
     const planned = name === 'a rolling restart';
     test(`${name} loses nothing, and fails no ${planned ? '' : 'plain '}send`, async (t) => {
-      const site = new Site();
+      const site = new Site({ split: planned });
       t.after(() => site.stop());
       await site.start();
       const loads = CLIENTS.map((client) => ({ client, options: client === GO && !planned ? GO_RETRIES : {} }));

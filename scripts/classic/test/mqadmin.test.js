@@ -1,4 +1,5 @@
 // RocketMQ's own command line, in both versions, on three nodes. It exits 0 even when it fails, so these check its text.
+// The newer one works on a topic of two shards.
 const assert = require('node:assert/strict');
 const { once } = require('node:events');
 const fs = require('node:fs');
@@ -31,13 +32,14 @@ async function sendOld(address, topic) {
 }
 
 describe('mqadmin', { concurrency: true }, () => {
-  const site = new Site();
-  const drivers = new Drivers(site.folder);
-  before(() => site.start());
-  after(() => drivers.kill().then(() => site.stop()));
+  const sites = [new Site(), new Site({ split: true })];
+  const drivers = new Drivers(sites[0].folder);
+  before(() => Promise.all(sites.map((site) => site.start())));
+  after(() => drivers.kill().then(() => Promise.all(sites.map((site) => site.stop()))));
 
   // The default delays make a message this old by its last attempt, and the client then acks it if it fails.
   test('a POP consumer dead-letters an old message at its own limit', async () => {
+    const [site] = sites;
     const f = new Fixture(site, drivers, JAVA5);
     await sendOld(site.accessPoint, f.name);
     const consumer = await f.open('push', { pop: true, from: 'first', maxReconsumes: 0, handler: () => 'failure' });
@@ -50,6 +52,7 @@ describe('mqadmin', { concurrency: true }, () => {
 
   for (const [version, profile, v5] of [['4.9.8', 'mqadmin4', false], ['5.5.1', 'mqadmin', true]]) {
     test(version, async (t) => {
+      const site = sites[Number(v5)];
       const shell = startShell(t, site, profile);
       const f = new Fixture(site, drivers, JAVA5);
       const [topic, group] = [['-t', f.name], ['-g', f.name]];
@@ -63,6 +66,7 @@ describe('mqadmin', { concurrency: true }, () => {
 
       assert.equal(rows(await mqadmin('clusterList'), /^DefaultCluster +ferry.* Ferry-/), 3);
       assert.match(await mqadmin('getBrokerConfig', ...CLUSTER), /maxMessageSize += +4194304/);
+      await site.provide(f.name);
       await mqadmin('updateTopic', ...CLUSTER, ...topic, '-r', '2', '-w', '2', '-o', 'true', ...v5 ? ['-a', '+message.type=NORMAL'] : []);
       await mqadmin('updateSubGroup', ...CLUSTER, ...group, '-r', '3');
       if (v5) await mqadmin('setConsumeMode', ...CLUSTER, ...topic, ...group, '-m', 'POP');
@@ -100,7 +104,8 @@ describe('mqadmin', { concurrency: true }, () => {
       await mqadmin('skipAccumulatedMessage', ...group, ...topic);
       assert.equal(await lag(), 0);
 
-      assert.match(await shell('updateTopic', ...CLUSTER, ...topic, '-r', '1', '-w', '1'), /DESC: .*queues/);
+      await mqadmin('updateTopic', ...CLUSTER, ...topic, '-r', '4', '-w', '4');
+      assert.match(await shell('updateTopic', ...CLUSTER, ...topic, '-r', '2', '-w', '2'), /DESC: .*queues/);
       assert.match(await shell('getNamesrvConfig'), /Ferry does not serve request code 319/);
       assert.match(await shell('client', `${f.name}-client`),
         new RegExp(`^queues=6 found=1 offsets=0..1 earliest=true unique=body${v5 ? ' view=body$' : ''}`));
