@@ -139,7 +139,7 @@ func (c Config) raftFiles() raftstore.Layout { return layout.Raft(c.Dir, c.Tunin
 
 func (c Config) forRepair() repair.Config {
 	return repair.Config{
-		Dir: c.Dir, Self: c.record(), Transport: c.Transport, Timeouts: c.timeouts(), Clock: c.Tuning.Clock,
+		Dir: c.Dir, Self: c.record(), Transport: c.Transport, PeerAddressOf: c.PeerAddressOf, Timeouts: c.timeouts(), Clock: c.Tuning.Clock,
 		SegmentBytes: c.Tuning.SegmentBytes, NoReserve: c.Tuning.DiskUsage != nil,
 		Logger: c.Logger, Throttled: throttle.Logger(c.Logger), Metrics: c.Metrics,
 	}

@@ -248,7 +248,7 @@ func (f *former) askForVote() error {
 		f.noticeEpoch(answer.Epoch)
 		return fault.New(apipb.Code_UNAVAILABLE, "the cluster has been recovered")
 	default:
-		f.logger.Info("this node has caught up, and votes")
+		f.logger.Info("this node has caught up", "votes", f.shard.replica.Servers().Voters().Has(f.self.Id))
 	}
 	return f.dir.Joined()
 }

@@ -143,6 +143,18 @@ func (n *Node) Identity() *apipb.Identity {
 // leader. Otherwise it says which of these is lacking.
 func (n *Node) Ready() error { return n.health.ready() }
 
+// CatchingUp reports whether this is a voter that is behind its leader, or has only just opened and
+// may be about to hear from one.
+func (n *Node) CatchingUp() bool {
+	if !n.replica.Servers().Voters().Has(n.host.self.Id) || n.replica.Removed() || n.replica.Ready() == nil {
+		return false
+	}
+	return n.Leadership().LeaderID != "" || time.Since(n.health.opened) < 2*n.host.timeouts.RPC()
+}
+
+// StandBy keeps the replica from becoming leader, unless no other can. It still votes.
+func (n *Node) StandBy(standBy bool) { n.replica.SetStandby(standBy) }
+
 // Init makes a waiting node a one-node cluster, and returns once the node serves. On a
 // node that has a cluster it changes nothing, and returns once that cluster has a leader.
 // A node with a join list may be counted on by the others, so it only says what it waits for.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -22,25 +23,17 @@ func (m *membership) hasVoteToGive() bool {
 // keepVoters has the catalog's leader give a learner the vote of a member that was removed, or has
 // long been silent.
 func (m *membership) keepVoters() {
-	silentSince := map[string]time.Time{}
+	var silent absences
 	for m.life.Sleep(2 * m.timeouts.Election) {
 		leader, err := m.shard.replica.Leader()
 		if err != nil {
-			clear(silentSince)
+			silent = nil
 			continue
 		}
-		servers, gone, still := m.shard.replica.CommittedServers(), "", map[string]time.Time{}
-		for _, voter := range m.shard.replica.Silent(servers.Voters().Without(m.self.Id)) {
-			if still[voter.ID] = silentSince[voter.ID]; still[voter.ID].IsZero() {
-				still[voter.ID] = time.Now()
-			}
-			if time.Since(still[voter.ID]) > goneAfter*m.timeouts.Stall() {
-				gone = voter.ID
-			}
-		}
-		if silentSince = still; m.hasVoteToGive() {
-			gone = ""
-		} else if gone == "" {
+		servers, now := m.shard.replica.CommittedServers(), time.Now()
+		silent = silent.update(m.shard.replica.Silent(servers.Voters().Without(m.self.Id)).IDs(), now)
+		gone := silent.since(now.Add(-goneAfter * m.timeouts.Stall()))
+		if gone == "" && !m.hasVoteToGive() {
 			continue
 		}
 		if learner, found := m.soundLearner(leader, servers); found {
@@ -52,6 +45,28 @@ func (m *membership) keepVoters() {
 			m.throttled.Warn("cannot give a learner a vote", "error", err)
 		}
 	}
+}
+
+// absences is when each of some members fell silent.
+type absences map[string]time.Time
+
+// update forgets those that have been heard again.
+func (a absences) update(silent []string, now time.Time) absences {
+	next := absences{}
+	for _, id := range silent {
+		next[id] = cmp.Or(a[id], now)
+	}
+	return next
+}
+
+// since returns a member that has been silent since before a time, or "".
+func (a absences) since(limit time.Time) string {
+	for id, began := range a {
+		if began.Before(limit) {
+			return id
+		}
+	}
+	return ""
 }
 
 func (m *membership) soundLearner(leader *replica.Leader, servers member.Servers) (_ member.Server, found bool) {

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -20,7 +21,9 @@ type Config struct {
 	Dir       *datadir.Dir
 	Self      *apipb.Member
 	Transport rpc.Transport
-	Timeouts  timeouts.Set
+	// PeerAddressOf, if set, says where else a peer may be, or "".
+	PeerAddressOf func(name string) string
+	Timeouts      timeouts.Set
 	// Clock is the wall clock.
 	Clock func() time.Time
 	// SegmentBytes, if positive, lowers the size of the Raft log's segments.
@@ -30,6 +33,21 @@ type Config struct {
 	// Throttled is for what may go wrong several times a second.
 	Logger, Throttled hclog.Logger
 	Metrics           *metrics.Set
+}
+
+// Peers lists the folder's peers, and again each that is said to have moved.
+func (c Config) Peers() []datadir.Peer {
+	peers := slices.Clone(c.Dir.Peers())
+	if c.PeerAddressOf == nil {
+		return peers
+	}
+	for _, peer := range peers {
+		if address := c.PeerAddressOf(peer.Name); address != "" && address != peer.Address {
+			peer.Address = address
+			peers = append(peers, peer)
+		}
+	}
+	return peers
 }
 
 func (c Config) raftFiles() raftstore.Layout { return layout.Raft(c.Dir, c.SegmentBytes) }

@@ -27,7 +27,7 @@ func fetchFiles(ctx context.Context, config Config, files []snapshot.File) error
 	folder := layout.State(config.Dir)
 	for _, file := range files {
 		staged, failure := folder.IsStaged(file), errors.New("the cluster has no other node")
-		for _, other := range config.Dir.Peers() {
+		for _, other := range config.Peers() {
 			if !staged && !disk.IsFull(failure) {
 				failure = folder.Stage(file, &remoteFile{ctx: ctx, from: config.Transport.Peer(other.ID, other.Address), file: file, timeout: config.Timeouts.RPC()}, config.Dir.Reserve())
 				staged = failure == nil

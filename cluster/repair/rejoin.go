@@ -84,7 +84,7 @@ func (m *Monitor) finishRejoin() {
 		case err == nil:
 			if err = c.Dir.Rejoined(); err == nil {
 				c.Metrics.Repairs.WithLabelValues("rejoin").Inc()
-				c.Logger.Warn("this node is whole, and votes again")
+				c.Logger.Warn("this node is whole again", "votes", m.node.Replica.Servers().Voters().Has(c.Self.Id))
 			}
 		case fault.CodeOf(err) == apipb.Code_NOT_FOUND:
 			c.Logger.Warn("this node was removed while it was rejoining")
@@ -105,7 +105,7 @@ func AskToRejoin(ctx context.Context, config Config, timeout time.Duration, requ
 		answer *peerpb.RejoinResponse
 		err    error
 	}
-	others := config.Dir.Peers()
+	others := config.Peers()
 	outcomes := make(chan outcome, len(others))
 	for _, other := range others {
 		go func() {

@@ -42,9 +42,9 @@ type core struct {
 	// view is replaced only by roles.
 	view atomic.Pointer[view]
 	// stalled says that the disk hangs, damaged that the node runs on with damaged files,
-	// and removed that a leader has denied that the node is a member.
-	stalled, damaged, removed atomic.Bool
-	pace                      atomic.Pointer[Pace]
+	// standby that it can serve no call, and removed that a leader has denied that it is a member.
+	stalled, damaged, standby, removed atomic.Bool
+	pace                               atomic.Pointer[Pace]
 }
 
 // running returns Raft's instance, or why there is none.

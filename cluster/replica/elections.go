@@ -17,6 +17,7 @@ import (
 var (
 	errStalled = errors.New("this node's disk is not responding")
 	errDamaged = errors.New("this node has damaged files")
+	errStandby = errors.New("this node is being repaired")
 )
 
 // elections detects a dead leader sooner than Raft would. Raft has one timeout both for a
@@ -135,6 +136,8 @@ func (e *elections) checkMayLead() error {
 		return errStalled
 	case e.damaged.Load() && e.silence() < e.timeouts.Stall():
 		return errDamaged
+	case e.standby.Load() && e.silence() < e.timeouts.Stall():
+		return errStandby
 	}
 	return nil
 }

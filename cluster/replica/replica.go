@@ -221,6 +221,9 @@ func (r *Replica) Health() Health {
 // SetDamaged keeps a replica with damaged files from leading, unless no other can.
 func (r *Replica) SetDamaged(damaged bool) { r.core.damaged.Store(damaged) }
 
+// SetStandby does the same for a replica whose node can serve no call.
+func (r *Replica) SetStandby(standby bool) { r.core.standby.Store(standby) }
+
 // SetRemoved notes a leader's word on whether this replica is still a member, and returns
 // the last. The note is cleared when a leader of a new term is known.
 func (r *Replica) SetRemoved(removed bool) (was bool) { return r.core.removed.Swap(removed) }

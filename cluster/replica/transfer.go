@@ -97,6 +97,8 @@ func (h *Handler) Campaign(ctx context.Context, request *peerpb.CampaignRequest)
 		return nil, h.unavailable("is waiting for its disk")
 	case h.damaged.Load():
 		return nil, h.unavailable("has damaged files")
+	case h.standby.Load():
+		return nil, h.unavailable("is being repaired")
 	case h.rollback.rolledBack():
 		return nil, h.unavailable("has gone back in time, and is catching up")
 	case !votes || term != request.Term:

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ferrymq/ferry/internal/broker/leader"
+	"github.com/ferrymq/ferry/internal/logs"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/stats"
@@ -97,9 +98,7 @@ func (r *router) attach(replica Replica) (detach func()) {
 	hosted := &hostedReplica{replica, stats.New(stats.Config{
 		Source: replica.FSM().Query(), Now: replica.Now, Current: func() bool { return replica.Ready() == nil }, MemoryBytes: r.memory.Bytes(), Boards: r.hostedShards,
 	})}
-	if replica.ShardID() != 0 {
-		config.Logger = config.Logger.With("shard", shardid.Label(d.id))
-	}
+	config.Logger = logs.WithWhen(config.Logger, func() bool { return d.id != 0 || r.split() }, "shard", shardid.Label(d.id))
 	if r.metrics != nil {
 		config.Conflicts = r.metrics.ForShard(d.id).ClassicConflicts
 	}

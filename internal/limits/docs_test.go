@@ -88,7 +88,8 @@ var stated = map[string]string{
 	"Lite subscriptions":                             "LiteSubscriptions",
 	"Undecided transactions":                         "Transactions",
 	"Users; grants of one user":                      "Users GrantsPerUser",
-	"Nodes":                                          "MaxNodes",
+
+	"Nodes; once the cluster has [shards](shards.md); replicas of one shard": "MaxNodes MaxSplitNodes MaxNodes",
 
 	"Classic consumers in one group; in the cluster":                        "ConsumersInGroup ConsumersInCluster ConsumerBytes",
 	"Topics of one classic consumer":                                        "consumerTopics subscriptionBytes",

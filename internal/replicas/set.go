@@ -39,6 +39,8 @@ type Set struct {
 	view   atomic.Pointer[view]
 	split  splitter
 	close  func() error
+	// caughtUp is the answer of CaughtUp, once that is final.
+	caughtUp atomic.Bool
 
 	// changing orders the making and deleting of replicas.
 	changing sync.Mutex
@@ -100,16 +102,27 @@ func (s *Set) tidy() error {
 	if s.root != 0 && s.root != shardid.Catalog {
 		return fault.New(apipb.Code_DAMAGED, "it holds %s but has lost the catalog; remove the node from its cluster and join it again with an empty folder", shardid.Name(s.root))
 	}
-	for shard, cause := range root.Lost() {
-		movedTo, err := root.SetAsideLost(shard)
-		if err != nil {
-			return fmt.Errorf("set %s aside: %w", shardid.Name(shard), err)
+	for shard := range root.Lost() {
+		if err := s.setAsideLost(root, shard); err != nil {
+			s.config.Replica.Logger.Error("a replica has lost its identity, and the node goes on without it", "shard", shardid.Label(shard), "error", err)
 		}
-		s.config.Replica.Logger.Error("a replica has lost its identity, so it is set aside and the node needs a new one", "shard", shardid.Label(shard), "in", movedTo, "error", cause)
 	}
 	if first := root.Group(0); s.root == shardid.Catalog && first != nil && !inCluster(first) {
 		return first.Delete()
 	}
+	return nil
+}
+
+func (s *Set) setAsideLost(root *datadir.Dir, shard uint32) error {
+	cause := root.Lost()[shard]
+	if cause == nil {
+		return nil
+	}
+	movedTo, err := root.SetAsideLost(shard)
+	if err != nil {
+		return fmt.Errorf("set %s aside: %w", shardid.Name(shard), err)
+	}
+	s.config.Replica.Logger.Error("a replica has lost its identity, so it is set aside and the node needs a new one", "shard", shardid.Label(shard), "in", movedTo, "error", cause)
 	return nil
 }
 
@@ -176,6 +189,9 @@ func (s *Set) Create(shard uint32) (*cluster.Node, error) {
 	}
 	root := s.view.Load().root.Dir
 	if s.find(shard).Dir == nil {
+		if err := s.setAsideLost(root, shard); err != nil {
+			return nil, err
+		}
 		dir, err := root.CreateGroup(shard, "")
 		if err != nil {
 			return nil, err

@@ -1,6 +1,7 @@
 package replicas
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 const (
@@ -126,11 +128,17 @@ func (s *slot) supervise(ctx context.Context, node *cluster.Node, cause error) e
 			return node.Close()
 		}
 		s.set.stopped(s, cause)
-		if err := node.Close(); err != nil {
-			cause = err
-		}
-		node = nil
+		node, cause = nil, cmp.Or(s.closeFailed(node, cause), cause)
 	}
+}
+
+// closeFailed ends the process if the replica will not close, as on a disk that hangs. Nothing else frees its files.
+func (s *slot) closeFailed(node *cluster.Node, cause error) error {
+	defer time.AfterFunc(repairPeriod, func() {
+		s.set.configFor(s.dir).Logger.Error("stopping, since a replica that has failed does not close", "error", cause)
+		s.set.config.Replica.Fatal(cause)
+	}).Stop()
+	return node.Close()
 }
 
 // watch returns why the replica has stopped, or nil once ctx has ended. While the root is being repaired
@@ -139,7 +147,9 @@ func (s *slot) watch(ctx context.Context, node *cluster.Node) (cause error) {
 	for {
 		var again <-chan time.Time
 		now, leadership := s.set.view.Load(), node.Leadership()
-		if leadership.Local && now.root.Node == nil {
+		// The catalog must be led before it can become the root.
+		idle := now.root.Node == nil && s.dir.Shard() != shardid.Catalog
+		if node.StandBy(idle); idle && leadership.Local {
 			_, _ = node.Transfer(ctx, "") // There may be no other voter.
 			again = time.After(handOverPause)
 		}

@@ -27,7 +27,6 @@ func (r *root) set(catalog *cluster.Node) {
 }
 
 func (r *root) get() *cluster.Node { return r.current.Load() }
-func (r *root) ready() error       { return r.get().Ready() }
 func (r *root) now() int64         { return r.get().Now() }
 func (r *root) level() uint32      { return r.get().FSM().ClusterLevel() }
 

@@ -15,9 +15,11 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/server"
 	"github.com/ferrymq/ferry/internal/shardid"
 )
 
@@ -119,7 +121,7 @@ func hosted(n *nodetest.Node) (shards []uint32) {
 // awaitShardZero waits until a node's replica is ready, and has another id than old.
 func awaitShardZero(c *nodetest.Cluster, n *nodetest.Node, old string) {
 	c.Eventually(func() error {
-		replica := n.Running.Replicas().Get(0)
+		replica := n.Replica(0)
 		if replica == nil || replica.Identity().Member.Id == old {
 			return fmt.Errorf("%s has %+v", n.Name, n.Running.Replicas().List())
 		}
@@ -138,6 +140,30 @@ func removeAll(t *testing.T, n *nodetest.Node, pattern string) {
 			t.Fatal(err)
 		}
 	}
+}
+
+func crashAll(nodes []*nodetest.Node) {
+	for _, n := range nodes {
+		n.Isolate()
+	}
+	var crashing sync.WaitGroup
+	for _, n := range nodes {
+		crashing.Go(n.Crash)
+	}
+	crashing.Wait()
+}
+
+// heldDisk makes no segment for a large message until it is released.
+type heldDisk struct {
+	commitlog.SystemDisk
+	released chan struct{}
+}
+
+func (d heldDisk) Allocate(file *os.File, size int64) error {
+	if size > 2<<20 {
+		<-d.released
+	}
+	return d.SystemDisk.Allocate(file, size)
 }
 
 // The steps share one cluster, so each needs those before it.
@@ -163,6 +189,23 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	}
 	expectBodies(t, n, "t", "after-split", acknowledged)
 
+	t.Log("a node that restarts is not ready until its shards have caught up")
+	n.Stop()
+	first[0].Send("large", &apipb.Message{Id: "large", Body: make([]byte, 2<<20)})
+	held := heldDisk{released: make(chan struct{})}
+	release := sync.OnceFunc(func() { close(held.released) })
+	defer release()
+	n.Configure = func(config *server.Config) { config.Tuning.Disk = held }
+	n.Start()
+	c.Eventually(func() error {
+		if err := n.Running.Ready(); err == nil || !strings.Contains(err.Error(), "catching up with shard 0") {
+			return fmt.Errorf("its readiness is %v", err)
+		}
+		return nil
+	})
+	release()
+	c.Eventually(n.Running.Ready)
+
 	t.Log("a shard that cannot be repaired yet stops nothing else on its node")
 	n.Stop()
 	spoil(t, n, "shard-0/raft/vote.db", false)
@@ -171,7 +214,7 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	}
 	n.Start()
 	conn, err := net.Dial("tcp", n.Address)
-	if admin = n.Admin(); err != nil || admin == nil || n.Running.Replicas().Get(0) != nil {
+	if admin = n.Admin(); err != nil || admin == nil || n.Replica(0) != nil {
 		t.Fatalf("the client port gave %v, and the replicas are %+v", err, n.Running.Replicas().List())
 	}
 	_ = conn.Close()
@@ -187,11 +230,11 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	}
 
 	t.Log("a storage failure stops only its shard, which opens again")
-	failed := n.Running.Replicas().Get(0)
+	failed := n.Replica(0)
 	_ = failed.FSM().Close()
 	first[0].Send("u", nodetest.Messages("fails", 1)...)
 	c.Eventually(func() error {
-		if now := n.Running.Replicas().Get(0); now == nil || now == failed {
+		if now := n.Replica(0); now == nil || now == failed {
 			return errors.New("it has not been opened again")
 		}
 		return nil
@@ -200,15 +243,21 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 		t.Fatalf("the node failed (%v), or its broker was replaced", n.Failure())
 	}
 
-	t.Log("a catalog that was lost, or is damaged, never votes again under its id")
-	for _, lose := range []func(){func() { removeAll(t, n, "catalog*") }, func() { spoil(t, n, "catalog/raft/vote.db", false) }} {
-		id = idOf(n)
-		n.Stop()
-		lose()
-		n.Start()
-		if awaitCatalog(c, 3, first...); idOf(n) == id {
-			t.Fatalf("it is still %s", id)
-		}
+	t.Log("a shard that has lost its identity is set aside, and replaced")
+	shardID := n.Replica(0).Identity().Member.Id
+	n.Stop()
+	removeAll(t, n, "identity*")
+	n.Start()
+	if awaitShardZero(c, n, shardID); idOf(n) != id || n.Running.Replicas().List()[0].Dir.CountSetAside() != 1 {
+		t.Fatalf("the id went from %s to %s, or no history was kept", id, idOf(n))
+	}
+
+	t.Log("a catalog that was lost never votes again under its id")
+	n.Stop()
+	removeAll(t, n, "catalog*")
+	n.Start()
+	if awaitCatalog(c, 3, first...); idOf(n) == id {
+		t.Fatalf("it is still %s", id)
 	}
 
 	t.Log("a node that joins gets only the catalog")
@@ -230,6 +279,23 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 		})
 	}
 
+	t.Log("while its catalog awaits repair, a node votes in its shards and leaves them to others to lead")
+	joined.Stop()
+	listed.Stop()
+	n.Stop()
+	spoil(t, n, "catalog/raft/vote.db", false)
+	n.Start()
+	first[1].Stop()
+	first[0].Send("t", &apipb.Message{Id: "z", Body: []byte("z")})
+	acknowledged = append(acknowledged, "z")
+	if n.Admin() != nil {
+		t.Fatal("it serves without a catalog")
+	}
+	for _, stopped := range []*nodetest.Node{first[1], joined, listed} {
+		stopped.Start()
+	}
+	awaitCatalog(c, 5, c.Nodes...)
+
 	t.Log("a sixth node is a learner, which serves, can be made to lead, and gets a vote that is freed")
 	learner := c.Join()
 	awaitCatalog(c, 5, c.Nodes...)
@@ -249,17 +315,18 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	rest := slices.DeleteFunc(slices.Clone(c.Nodes), func(n *nodetest.Node) bool { return n == voter })
 	awaitCatalog(c, 5, rest...)
 
-	t.Log("all crash, and nothing is lost")
-	for _, n := range rest {
-		n.Isolate()
-	}
-	for _, n := range rest {
-		n.Crash()
+	t.Log("all crash, and shard 0's nodes come back at new addresses, one of them damaged")
+	id = n.Replica(0).Identity().Member.Id
+	crashAll(rest)
+	spoil(t, n, "shard-0/raft/vote.db", false)
+	for _, moved := range first {
+		moved.Configure = func(config *server.Config) { config.PeerListen = "127.0.0.1:0" }
 	}
 	for _, n := range rest {
 		n.Start()
 	}
 	awaitCatalog(c, 5, rest...)
+	awaitShardZero(c, n, id)
 	expectBodies(t, learner, "t", "after-crash", acknowledged)
 }
 
@@ -273,6 +340,7 @@ func TestLongASplitResumesAndLateNodesFindTheCatalog(t *testing.T) {
 	damaged.Stop()
 	halfway.Stop()
 	spoil(t, damaged, "shard-0/raft/vote.db", false)
+	spoil(t, halfway, "shard-0/raft/vote.db", false)
 	// This is what a crash leaves between making the catalog's files and entering it.
 	dir, err := datadir.Open(halfway.Dir, datadir.Options{})
 	if err == nil {
@@ -294,22 +362,17 @@ func TestLongASplitResumesAndLateNodesFindTheCatalog(t *testing.T) {
 				t.Fatal("the catalog has no leader")
 			}
 		}
-		for _, n := range up {
-			n.Isolate()
-		}
-		for _, n := range up {
-			n.Crash()
-		}
+		crashAll(up)
 		for _, n := range up {
 			n.Start()
 		}
 	}
 	expectBodies(t, up[1], "t", "g", []string{"m0", "m1", "m2"})
 
-	// A node that is out of shard 0 never applies the split.
+	// A node that is out of shard 0 never applies the split, and cannot repair that shard.
 	c.Eventually(func() (err error) {
 		for _, n := range up {
-			if err = n.Running.Replicas().Get(0).Remove(c.Context(), halfway.Name); err == nil || strings.Contains(err.Error(), "has no node named") {
+			if err = n.Replica(0).Remove(c.Context(), halfway.Name); err == nil || strings.Contains(err.Error(), "has no node named") {
 				return nil
 			}
 		}
@@ -322,6 +385,7 @@ func TestLongASplitResumesAndLateNodesFindTheCatalog(t *testing.T) {
 		t.Fatalf("the id went from %s to %s", ids[1], idOf(halfway))
 	}
 	awaitShardZero(c, damaged, ids[0])
+	awaitShardZero(c, halfway, ids[1])
 	for _, n := range []*nodetest.Node{damaged, halfway} {
 		expectBodies(t, n, "t", n.Name, []string{"m0", "m1", "m2"})
 	}

@@ -35,6 +35,7 @@ import (
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 const (
@@ -74,6 +75,8 @@ type Dir struct {
 	// saving orders changes, so that a reader never waits for the disk.
 	saving   sync.Mutex
 	identity atomic.Pointer[identity]
+	// deleted keeps a late call from writing the identity again. It belongs to saving.
+	deleted bool
 }
 
 // Open locks the folder at path, and makes it first if it is missing or empty. It returns the root
@@ -259,6 +262,9 @@ func isUnfinishedIdentity(name string) bool {
 }
 
 func (d *Dir) save(next identity) error {
+	if d.deleted {
+		return fault.New(apipb.Code_UNAVAILABLE, "the replica of %s has been deleted", shardid.Name(d.shard))
+	}
 	if err := d.writeIdentity(d.reserve, d.shard, next); err != nil {
 		return err
 	}

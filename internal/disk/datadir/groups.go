@@ -204,27 +204,25 @@ func (d *Dir) Delete() error {
 	if d.Group(d.shard) != d {
 		return nil
 	}
+	d.saving.Lock()
+	defer d.saving.Unlock()
 	if err := d.markDeleted(d.shard); err != nil {
 		return err
 	}
+	d.deleted = true
 	d.mu.Lock()
 	delete(d.groups, d.shard)
 	d.mu.Unlock()
 	return d.finishDeleting(d.shard)
 }
 
-// finishDeleting leaves shard 0's identity files, which make earlier releases refuse the folder.
+// finishDeleting leaves shard 0's identity file, which makes earlier releases refuse the folder.
 func (f *folder) finishDeleting(shard uint32) error {
 	own := namesOf(shard)
-	if exists(filepath.Join(f.path, own.history)) {
-		// A crash may have left the copy as it was.
-		if err := f.markDeleted(shard); err != nil {
-			return err
-		}
-	}
-	steps := [][]string{{own.history, own.damaged}, {own.spare}, {own.identity}}
+	// A crash may have left the copy as it was, so that goes first.
+	steps := [][]string{{own.spare}, {own.history, own.damaged}, {own.identity}}
 	if shard == 0 {
-		steps = steps[:1]
+		steps = steps[:2]
 	}
 	for _, step := range steps {
 		for _, name := range step {

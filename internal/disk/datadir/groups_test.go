@@ -72,7 +72,11 @@ func TestNoCrashLeavesADeletedReplicaItsID(t *testing.T) {
 	for shard, stem := range map[uint32]string{0: "identity", 2: "shard-2.identity"} {
 		scratch := splitFolder(t)
 		deleting := open(t, scratch, datadir.Options{})
-		must(t, deleting.Group(0).Delete())
+		gone := deleting.Group(0)
+		must(t, gone.Delete())
+		if gone.NotePeers([]datadir.Peer{{ID: "late", Name: "late"}}) == nil {
+			t.Fatal("a deleted replica wrote its identity")
+		}
 		deleted, err := os.ReadFile(filepath.Join(scratch, "identity"))
 		must(t, err)
 

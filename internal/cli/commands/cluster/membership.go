@@ -169,7 +169,13 @@ func join(ctx context.Context, env *cmdutil.Env, cluster, joiner *adminclient.Cl
 		}
 		return err
 	}
-	env.Report(view, "%s votes in cluster %s", view.Name, view.ClusterID)
+	// The joiner is the first to know whether it votes. In a split cluster it may stay a learner.
+	status, _ := joiner.ClusterStatus(ctx, &apipb.Empty{}) // It only chooses the words.
+	if slices.ContainsFunc(status.GetNodes(), func(node *apipb.NodeStatus) bool { return node.GetMember().GetName() == view.Name && !node.Voter }) {
+		env.Report(view, "%s is a member of cluster %s", view.Name, view.ClusterID)
+	} else {
+		env.Report(view, "%s votes in cluster %s", view.Name, view.ClusterID)
+	}
 	return nil
 }
 
