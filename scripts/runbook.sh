@@ -146,13 +146,14 @@ FERRY_TLS_CERT='' FERRY_TLS_KEY='' ferry timer cancel orders --key order-41 --ac
 
 start 10.0.0.3
 await_voters
+ferry send returns 'order 43 came back'
 run_here 'shard add'
 start "$spare"
 run_here 'shard rebalance'
 run_here 'shard move'
 ferry shard list --json | grep -F '"id":0,' | grep -F "$spare"
 run_here "cluster remove $spare"
-ferry message find orders --key order-41 | grep -F 'order 41 is unpaid'
+ferry receive returns --group refunds | grep -F 'order 43 came back'
 
 for file in block-??; do
 	[[ -e used-$file ]] || { echo "this block of $page was not run: $(<"$file")" >&2 && exit 1; }

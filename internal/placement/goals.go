@@ -136,7 +136,7 @@ func (p *Plan) Drain(node string, survey Survey) error {
 		if !slices.Contains(shard.Goal, node) {
 			continue
 		}
-		voters := p.Describe(shard, survey).Replicas
+		voters := Describe(shard, survey).Replicas
 		if up := len(voters) - len(survey.down(voters)); shard.Serving && up <= len(voters)/2 {
 			return fault.New(apipb.Code_FAILED_PRECONDITION, "shard %d has %d of %d replicas up, and a change needs %d; start %s, or see `ferry cluster recover` if they are lost",
 				shard.Shard, up, len(voters), len(voters)/2+1, list(survey.down(voters)))

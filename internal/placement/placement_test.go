@@ -74,7 +74,7 @@ func (w *world) settle(t *testing.T, shard *statepb.ShardPlacement) (steps []str
 			}
 		}
 		leader := w.survey.witness(shard.Shard)
-		step, members := w.NextStep(shard, leader, w.survey), slices.Clone(leader.Members)
+		step, members := NextStep(shard, leader, w.survey), slices.Clone(leader.Members)
 		name := step.Replica.GetName()
 		switch step.Action {
 		case Nothing, Wait:
@@ -194,7 +194,7 @@ func TestSteps(t *testing.T) {
 		if got := strings.Join(steps, " "); got != test.steps || !strings.HasPrefix(reason, test.reason) || (reason == "") != (test.reason == "") {
 			t.Errorf("%s: took %q and waits for %q, want %q and %q", name, got, reason, test.steps, test.reason)
 		}
-		if settled := w.Describe(w.Shards[0], w.survey).Settled; settled != (test.reason == "") {
+		if settled := Describe(w.Shards[0], w.survey).Settled; settled != (test.reason == "") {
 			t.Errorf("%s: settled is %t", name, settled)
 		}
 	}

@@ -39,7 +39,7 @@ type Step struct {
 //
 // A replica that has been in the group is never added again. So one that a leader has found to be
 // out stays out, and its node may delete it.
-func (p *Plan) NextStep(shard *statepb.ShardPlacement, leader *forwardpb.ReplicaReport, survey Survey) Step {
+func NextStep(shard *statepb.ShardPlacement, leader *forwardpb.ReplicaReport, survey Survey) Step {
 	members, id := leader.Members, shard.Shard
 	var leaving []*forwardpb.GroupMember
 	for _, member := range members {
@@ -51,38 +51,44 @@ func (p *Plan) NextStep(shard *statepb.ShardPlacement, leader *forwardpb.Replica
 		}
 	}
 
-	var wait *Step
+	// A new learner comes first, so that no long copy holds up another.
+	var learner *forwardpb.ReplicaReport
+	var waits bool
+	var reason string
 	for _, node := range shard.Goal {
 		at := slices.IndexFunc(members, func(member *forwardpb.GroupMember) bool { return member.Name == node })
-		replica, reason := survey.Replica(node, id), ""
-		switch {
+		switch replica, report := survey.Replica(node, id), survey[node]; {
 		case at >= 0 && members[at].Voter && !replica.GetWaiting(): // A founder that came late still waits.
 			continue
-		case survey[node] == nil:
+		case report == nil:
 			reason = waitForReturn(node)
 		case at >= 0 && replica.GetMember().GetId() == members[at].Id:
-			return Step{Action: Join, Replica: replica.Member}
-		case survey[node].Room <= leader.DiskBytes:
-			reason = fmt.Sprintf("room on node %q: the shard takes %s, and the node has %s below disk-watermark",
-				node, units.FormatSize(leader.DiskBytes), units.FormatSize(survey[node].Room))
+			if learner == nil || replica.AppliedIndex > learner.AppliedIndex {
+				learner = replica
+			}
+			if report.Room == 0 {
+				reason = waitForRoom(node, report)
+			}
+		case report.Room <= leader.DiskBytes:
+			reason = waitForRoom(node, report)
 		case at < 0 && replica.GetWaiting():
 			return Step{Action: Join, Replica: replica.Member}
 		}
-		if wait == nil || wait.WaitingFor == "" {
-			wait = &Step{Action: Wait, WaitingFor: reason}
-		}
+		waits = true
 	}
-	if wait != nil {
-		return *wait
-	} else if len(leaving) == 0 {
-		return Step{}
+	switch {
+	case learner != nil:
+		return Step{Join, learner.Member, reason}
+	case waits:
+		return Step{Action: Wait, WaitingFor: reason}
+	case len(leaving) > 0:
+		return nextRemoval(id, leader, leaving, survey)
 	}
-	return p.nextRemoval(shard, leader, leaving, survey)
+	return Step{}
 }
 
 // nextRemoval is NextStep once every node of the goal votes.
-func (p *Plan) nextRemoval(shard *statepb.ShardPlacement, leader *forwardpb.ReplicaReport, leaving []*forwardpb.GroupMember, survey Survey) Step {
-	id := shard.Shard
+func nextRemoval(id uint32, leader *forwardpb.ReplicaReport, leaving []*forwardpb.GroupMember, survey Survey) Step {
 	for _, member := range leaving {
 		if survey.serving(member, id) == nil {
 			return removal(member)
@@ -93,7 +99,7 @@ func (p *Plan) nextRemoval(shard *statepb.ShardPlacement, leader *forwardpb.Repl
 		switch replica := survey.serving(member, id); {
 		case slices.Contains(leaving, member):
 		case survey[member.Name] == nil:
-			return Step{Action: Wait, WaitingFor: waitForReturn(member.Name)}
+			return Step{Action: Wait, WaitingFor: fmt.Sprintf("node %q, which is down, before it gives up a replica that works; start it, or see `ferry cluster remove`", member.Name)}
 		case replica == nil || !keepsUp(replica.Trouble):
 			return Step{Action: Wait, WaitingFor: fmt.Sprintf("node %q to catch up", member.Name)}
 		default:
@@ -129,4 +135,9 @@ func removal(member *forwardpb.GroupMember) Step {
 
 func waitForReturn(node string) string {
 	return fmt.Sprintf("node %q, which is down; start it, or name another with `ferry shard move --from %s`", node, node)
+}
+
+func waitForRoom(node string, report *forwardpb.NodeReport) string {
+	return fmt.Sprintf("room on node %q, which has %s below disk-watermark; free some space, or name another with `ferry shard move --from %s`",
+		node, units.FormatSize(report.Room), node)
 }

@@ -63,13 +63,13 @@ func (s Survey) down(nodes []string) []string {
 func (p *Plan) List(survey Survey) *apipb.ShardList {
 	all := &apipb.ShardList{Replicas: uint32(p.Replicas()), MoveRate: p.MoveRate(), Draining: p.Layout.Draining}
 	for _, shard := range p.Shards {
-		all.Shards = append(all.Shards, p.Describe(shard, survey))
+		all.Shards = append(all.Shards, Describe(shard, survey))
 	}
 	return all
 }
 
 // Describe says where a shard is. It goes by the shard's own replicas, and by the catalog only if none answered.
-func (p *Plan) Describe(shard *statepb.ShardPlacement, survey Survey) *apipb.Shard {
+func Describe(shard *statepb.ShardPlacement, survey Survey) *apipb.Shard {
 	witness := survey.witness(shard.Shard)
 	described := &apipb.Shard{Id: shard.Shard, Goal: shard.Goal, Serving: shard.Serving, Messages: witness.GetMessages(), Bytes: witness.GetBytes()}
 	members := witness.GetMembers()
@@ -104,7 +104,7 @@ func (p *Plan) Describe(shard *statepb.ShardPlacement, survey Survey) *apipb.Sha
 
 	switch down := survey.down(shard.Goal); {
 	case described.Leader != "":
-		step := p.NextStep(shard, witness, survey)
+		step := NextStep(shard, witness, survey)
 		described.WaitingFor, described.Settled = step.WaitingFor, described.Settled && step.Action == Nothing
 	case !shard.Serving && len(down) > 0:
 		described.WaitingFor = waitForReturn(down[0])

@@ -15,6 +15,7 @@ import (
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/placement"
 	"github.com/ferrymq/ferry/internal/stopcheck"
 )
@@ -41,7 +42,7 @@ func TestLongReplicasMoveThroughCrashes(t *testing.T) {
 		t.Fatal("a node that joined was given shard 0")
 	}
 
-	// n3 runs throughout, and from the first move on only forwards.
+	// n3 runs throughout.
 	ctx, stop := context.WithCancel(t.Context())
 	var producer sync.WaitGroup
 	defer producer.Wait()
@@ -58,16 +59,21 @@ func TestLongReplicasMoveThroughCrashes(t *testing.T) {
 		}
 	})
 	const slow, fast = placement.LeastMoveRate, 1 << 30
+	var began time.Time
 	move := func(from, to *nodetest.Node, rate uint64) {
 		t.Helper()
+		began = time.Now()
 		_, err := n3.Admin().MoveShard(c.Context(), &apipb.MoveShardRequest{From: from.Name, To: to.Name, MoveRate: &rate})
 		must(t, err)
 	}
 	awaitCopying := func() {
 		t.Helper()
 		c.Eventually(func() error {
-			if shard := c.Shards()[0]; shard.CopiedBytes == 0 {
-				return fmt.Errorf("nothing has been copied: %v", shard)
+			shard := c.Shards()[0]
+			if allowed := slow * (0.5 + time.Since(began).Seconds()); float64(shard.CopiedBytes) > allowed {
+				t.Fatalf("%d bytes have been copied, and the rate allows %.0f", shard.CopiedBytes, allowed)
+			} else if shard.CopiedBytes < slow/2 {
+				return fmt.Errorf("the copy has hardly begun: %v", shard)
 			}
 			return nil
 		})
@@ -96,8 +102,18 @@ func TestLongReplicasMoveThroughCrashes(t *testing.T) {
 	n5.Start()
 	settlesOn(0, "n1 n2 n4")
 
-	t.Log("the leader and the target crash during a copy")
+	t.Log("only a stranger of the same epoch is out")
 	c.ElectShard(0, n1)
+	for departure, want := range map[*forwardpb.Departure]bool{
+		{Id: "gone", Name: "n3", Epoch: 1}: true, {Id: "gone", Name: "n3", Epoch: 2}: false,
+		{Id: "repaired", Name: "n4", Epoch: 1}: false, {Id: n4.Replica(0).Identity().Member.Id, Epoch: 1}: false,
+	} {
+		if out, err := n1.Replica(0).IsOut(c.Context(), departure); out != want || err != nil {
+			t.Errorf("%v is out: %t, %v", departure, out, err)
+		}
+	}
+
+	t.Log("the leader and the target crash during a copy")
 	move(n2, n5, slow)
 	awaitCopying()
 	n1.Crash()
@@ -107,7 +123,7 @@ func TestLongReplicasMoveThroughCrashes(t *testing.T) {
 	move(n2, n5, fast)
 	settlesOn(0, "n1 n4 n5")
 
-	t.Log("a node loses its replica")
+	t.Log("a node is wiped")
 	n4.Stop()
 	lost, err := filepath.Glob(filepath.Join(n4.Dir, "*"))
 	must(t, err)
@@ -129,8 +145,8 @@ func TestLongReplicasMoveThroughCrashes(t *testing.T) {
 	}
 	_, err = n3.Admin().RemoveNode(c.Context(), &apipb.Name{Name: "n5"})
 	must(t, err)
-	if members := n3.Running.Cluster().FSM().Members; len(c.AwaitShard(0).Replicas) != 3 || slices.Contains(c.AwaitShard(0).Replicas, "n5") {
-		t.Fatalf("after the removal: %v, among %v", c.Shards(), members())
+	if replicas := c.AwaitShard(0).Replicas; len(replicas) != 3 || slices.Contains(replicas, "n5") {
+		t.Fatalf("after the removal shard 0 is on %v", replicas)
 	}
 
 	stop()

@@ -2,10 +2,12 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -48,7 +50,8 @@ func (l *localReplica) step(ctx context.Context) (busy bool, _ error) {
 	}
 	// A replica that was removed hears no more from its leader. It must go even if it is wanted again.
 	before := l.leaderless
-	if l.leaderless = replica.Node.Leadership().LeaderID == ""; l.leaderless && (before || !wanted) || !wanted && !slices.Contains(shard.GetReplicas(), l.node) {
+	l.leaderless = replica.Node.Leadership().LeaderID == ""
+	if unlisted := !wanted && !slices.Contains(shard.GetReplicas(), l.node); unlisted || before && l.leaderless {
 		return true, l.deleteIfOut(ctx, replica)
 	}
 	return false, nil
@@ -99,9 +102,13 @@ func (l *localReplica) deleteIfOut(ctx context.Context, replica *replicas.Replic
 		departure.Epoch = epoch
 	}
 	out, err := l.Cluster.ConfirmDeparture(ctx, l.shard, departure)
-	// A repair may have given the replica a new id and a place meanwhile.
-	if err != nil || !out || replica.Dir.NodeID() != departure.Id {
+	switch _, diverged := replica.Dir.Diverged(); {
+	case fault.Transient(err): // A shard with no leader is reported elsewhere.
+		return nil
+	case err != nil || !out || replica.Dir.NodeID() != departure.Id: // A repair may have given it a new id and a place.
 		return err
+	case diverged:
+		return errors.New("this node's replica has left its shard, and is kept because its history differs from the shard's")
 	}
 	l.Logger.Info("deleting a replica that has left its shard", "shard", l.shard)
 	return l.Replicas.Delete(l.shard)

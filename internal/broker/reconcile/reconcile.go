@@ -70,7 +70,6 @@ func Run(ctx context.Context, config Config) {
 		if root != nil && root.ShardID() == shardid.Catalog {
 			planned = root.FSM().ShardingChanged()
 			name, plan := root.Identity().Member.Name, r.Cluster.Local()
-			r.sending.SetLimit(rate.Limit(plan.MoveRate()))
 			start(shardid.Catalog, (&catalogLeader{reconciler: r}).step)
 			shards := plan.Holds(name)
 			for _, replica := range r.Replicas.List() {
@@ -85,7 +84,6 @@ func Run(ctx context.Context, config Config) {
 		select {
 		case <-changed:
 		case <-planned:
-		case <-time.After(longestPause): // The broker takes up a new root a moment after the set.
 		case <-ctx.Done():
 			return
 		}
@@ -122,12 +120,14 @@ func (r *reconciler) repeat(ctx context.Context, id uint32, work duty) {
 	}
 }
 
-// paceOf slows a shard's copies while they are moves. One that makes up for a lost replica is not slowed.
+// paceOf slows a shard's copies, unless the shard is at risk until they are done.
 func (r *reconciler) paceOf(id uint32) func(context.Context, int) error {
 	return func(ctx context.Context, bytes int) error {
-		if shard := r.Cluster.Local().Shard(id); shard != nil && len(placement.VotersOf(shard)) < len(shard.Goal) {
+		plan := r.Cluster.Local()
+		if shard := plan.Shard(id); shard != nil && len(placement.VotersOf(shard)) < min(len(shard.Goal), placement.DefaultReplicas) {
 			return nil
 		}
+		r.sending.SetLimit(rate.Limit(plan.MoveRate()))
 		return r.sending.WaitN(ctx, bytes)
 	}
 }

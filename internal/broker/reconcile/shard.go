@@ -12,6 +12,9 @@ import (
 	"github.com/ferrymq/ferry/internal/placement"
 )
 
+// joinTurn is how long a leader waits for one learner before it sees to the rest of its group.
+const joinTurn = 5 * time.Second
+
 // shardLeader changes a shard's members while this node leads it.
 type shardLeader struct {
 	*reconciler
@@ -38,7 +41,7 @@ func (l shardLeader) step(ctx context.Context) (busy bool, _ error) {
 	}
 	nodes := slices.Concat(shard.Goal, shard.Replicas)
 	own = node.Report(true)
-	next := plan.NextStep(shard, own, l.Cluster.Survey(ctx, &forwardpb.ReportQuery{}, nodes...))
+	next := placement.NextStep(shard, own, l.Cluster.Survey(ctx, &forwardpb.ReportQuery{}, nodes...))
 	if next.Action == placement.Nothing || next.Action == placement.Wait {
 		return true, nil
 	}
@@ -79,7 +82,10 @@ func (l shardLeader) take(ctx context.Context, node *cluster.Node, step placemen
 	var done string
 	switch step.Action {
 	case placement.Join:
-		done, err = "a new replica has caught up, and votes", l.join(ctx, node, step.Replica)
+		if votes, err := l.join(ctx, node, step.Replica); !votes {
+			return err
+		}
+		done = "a new replica has caught up, and votes"
 	case placement.Remove:
 		done, err = "removed a replica", node.RemoveReplica(ctx, step.Replica.Id)
 	case placement.HandOver:
@@ -92,9 +98,9 @@ func (l shardLeader) take(ctx context.Context, node *cluster.Node, step placemen
 	return err
 }
 
-// join can take hours, and ends early if the goal drops the node.
-func (l shardLeader) join(ctx context.Context, node *cluster.Node, replica *apipb.Member) error {
-	ctx, cancel := context.WithCancel(ctx)
+// join ends after joinTurn, or once the goal drops the node. The copy goes on, and the next join resumes.
+func (l shardLeader) join(ctx context.Context, node *cluster.Node, replica *apipb.Member) (votes bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, joinTurn)
 	defer cancel()
 	go func() {
 		defer cancel()
@@ -106,5 +112,9 @@ func (l shardLeader) join(ctx context.Context, node *cluster.Node, replica *apip
 			}
 		}
 	}()
-	return node.Join(ctx, replica)
+	err := node.Join(ctx, replica)
+	if err != nil && ctx.Err() != nil {
+		return false, nil
+	}
+	return err == nil, err
 }

@@ -82,7 +82,7 @@ func (a Admin) Move(ctx context.Context, request *apipb.MoveShardRequest) (*apip
 	if err != nil {
 		return nil, err
 	}
-	return plan.Describe(plan.Shard(request.Shard), survey), nil
+	return placement.Describe(plan.Shard(request.Shard), survey), nil
 }
 
 // Rebalance stores the goals. If the replicas are there already, it spreads the leaders.
@@ -115,7 +115,7 @@ func (a Admin) Transfer(ctx context.Context, request *apipb.TransferShardRequest
 		if err != nil || !plan.Split {
 			return err
 		}
-		if voters := plan.Describe(shard, survey).Replicas; request.To != "" && !slices.Contains(voters, request.To) {
+		if voters := placement.Describe(shard, survey).Replicas; request.To != "" && !slices.Contains(voters, request.To) {
 			return fault.New(apipb.Code_FAILED_PRECONDITION, "node %s has no replica of shard %d that votes; name one of %q", fault.Quote(request.To), shard.Shard, voters)
 		}
 		plan.Layout.LeadersHeldUntilMs = nowMs + leaderHold.Milliseconds()

@@ -13,8 +13,8 @@ import (
 // bootstrapTimeout leaves room for each node to replay its log.
 const bootstrapTimeout = 5 * time.Minute
 
-// bootstrap initialises a new cluster, and joins whichever nodes do not vote yet.
-func (c *Cluster) bootstrap(ctx context.Context) error {
+// bootstrap initialises a new cluster, joins whichever nodes do not vote yet, and adds the shards that it lacks.
+func (c *Cluster) bootstrap(ctx context.Context, shards int) error {
 	ctx, cancel := context.WithTimeout(ctx, bootstrapTimeout)
 	defer cancel()
 	identities := make([]*apipb.Identity, len(c.Members))
@@ -45,8 +45,22 @@ func (c *Cluster) bootstrap(ctx context.Context) error {
 		}
 	}
 	// A linearizable read waits until the leader has applied all earlier entries.
-	_, err = leader.GetSettings(ctx, &apipb.Empty{})
-	return err
+	if _, err = leader.GetSettings(ctx, &apipb.Empty{}); err != nil || shards < 2 {
+		return err
+	}
+	return addShards(ctx, leader, shards)
+}
+
+func addShards(ctx context.Context, leader apipb.AdminServer, wanted int) error {
+	for {
+		list, err := leader.ListShards(ctx, &apipb.Empty{})
+		if err != nil || len(list.Shards) >= wanted {
+			return err
+		}
+		if _, err := leader.AddShard(ctx, &apipb.AddShardRequest{}); err != nil {
+			return fmt.Errorf("cannot add a shard: %w", err)
+		}
+	}
 }
 
 // awaitLeader asks every node, since any one of them may have been removed.

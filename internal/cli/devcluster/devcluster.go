@@ -24,6 +24,8 @@ type Config struct {
 	Dir string
 	// Nodes is the cluster's size. Zero means the size that the folder has, or 1 for a new folder.
 	Nodes int
+	// Shards is the least number of shards.
+	Shards int
 	// Listen and HTTPListen are the first node's. The others share their hosts.
 	Listen, HTTPListen string
 	// MemoryBytes is shared evenly among the nodes.
@@ -59,7 +61,7 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 		}
 		cluster.Members = append(cluster.Members, Member{settings.Name, started})
 	}
-	if err := cluster.bootstrap(ctx); err != nil {
+	if err := cluster.bootstrap(ctx, config.Shards); err != nil {
 		return nil, errors.Join(err, cluster.Close())
 	}
 	return cluster, nil

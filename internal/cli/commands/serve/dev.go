@@ -11,6 +11,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/devcluster"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/units"
 )
 
@@ -46,6 +47,7 @@ comes back with its messages when started on the same folder. The first node tak
 	}
 	cmd.Flags().SortFlags = false
 	cmdutil.ChoiceFlag(cmd, &nodes, "nodes", "", "`N` nodes: 1, 3 or 5 (default: as many as the folder has, else 1)", "1", "3", "5")
+	flagtype.Number(1, shardid.Limit).Var(cmd.Flags(), &settings.Shards, "shards", "1", "add shards until there are this many")
 	flagtype.DirPath.Var(cmd.Flags(), &settings.Dir, "data", "./ferry-data", "the `DIR` that holds the cluster's data")
 	options.addFlags(cmd, "error")
 	return cmdutil.RejectFlags(cmd, append(cmdutil.ConnectionFlags, "json")...)
