@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/cluster/backup"
 	"github.com/ferrymq/ferry/internal/archive"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -71,14 +74,27 @@ func spreadSingly(t *testing.T, c *nodetest.Cluster) (hosts []*nodetest.Node) {
 
 func TestLongASplitClusterIsBackedUpRestoredAndGrown(t *testing.T) {
 	t.Parallel()
-	c := nodetest.StartSharded(t, 3, 2)
+	var full sync.Map
+	c := nodetest.StartSharded(t, 3, 2, func(name string, tuning *cluster.Tuning) {
+		tuning.DiskUsage = func() (used, available int64) {
+			if _, isFull := full.Load(name); isFull {
+				return 19 << 30, 1 << 30
+			}
+			return 0, 20 << 30
+		}
+	})
 	sent := topicOnEachShard(t, c, 2)
 	c.Nodes[0].Send("t1", &apipb.Message{Id: "timer", Body: []byte("timer"), DelayMs: new(time.Hour.Milliseconds())})
 	t.Run("metrics", func(t *testing.T) { expectMetricsToAddUp(t, c, sent) })
 
 	hosts := spreadSingly(t, c)
 	data := backUp(t, hosts[0])
-	hosts[0].Send("t0", nodetest.Messages("later", 1)...)
+	full.Store(hosts[1].Name, true)
+	_, err := hosts[0].Admin().Send(c.Context(), &apipb.SendRequest{Topic: "t1", Messages: nodetest.Messages("refused", 1)})
+	if fault.CodeOf(err) != apipb.Code_DISK_FULL || !strings.HasPrefix(err.Error(), "shard 1: ") {
+		t.Fatalf("a send to the shard on a full node gave %v", err)
+	}
+	hosts[1].Send("t0", nodetest.Messages("later", 1)...)
 	hosts[1].Crash()
 	if _, err := openBackup(t, hosts[0], 300*time.Millisecond); !strings.Contains(fmt.Sprint(err), "shard 1 cannot be backed up") {
 		t.Fatalf("with a shard down, the backup gave %v", err)
