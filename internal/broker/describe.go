@@ -34,6 +34,8 @@ func (b *Broker) GetSettings(ctx context.Context, empty *apipb.Empty) (*apipb.Se
 
 // shortestDedup is the least DedupHeldMs of the shards that answer, or nil.
 func (r *router) shortestDedup(ctx context.Context) (held *int64) {
+	ctx, cancel := context.WithTimeout(ctx, 2*shortTimeout)
+	defer cancel()
 	copies, _ := onAnswering(ctx, r.everyShard(), func(ctx context.Context, shard *dispatcher) (*apipb.Settings, error) {
 		return getSettingsCall.call(ctx, shard, &apipb.Empty{})
 	})

@@ -27,7 +27,7 @@ type dispatcher struct {
 	// silent is set while the group is taken to be down, by calls that can do without it. See onResponsive.
 	silent atomic.Bool
 	// missed is set while the group has not answered onAnswering in time.
-	missed atomic.Bool
+	missed, probing atomic.Bool
 
 	// mu orders the changes of route, which has two sources.
 	mu sync.Mutex
@@ -89,6 +89,7 @@ func (d *dispatcher) update(change func()) {
 	if moved {
 		next.leaderID, next.leaderAddress = hint.ReplicaId, hint.PeerAddress
 		next.replaced, next.replace = context.WithCancel(d.ctx)
+		d.missed.Store(false)
 	}
 	next.down = d.outage.follow(next.known)
 	hosted := d.hosted.Load()

@@ -4,10 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/singleflight"
 
 	"github.com/ferrymq/ferry/internal/broker/deadline"
 	"github.com/ferrymq/ferry/internal/broker/leader"
@@ -52,36 +50,54 @@ func (r *router) confirm(ctx context.Context, followed []*forwardpb.Followed) {
 // catalogKeeper implements leader.Keeper.
 type catalogKeeper struct {
 	*router
-	surveys singleflight.Group
-	rooms   atomic.Pointer[roomSurvey]
+	// mu covers survey, and the rooms in it.
+	mu     sync.Mutex
+	survey *roomSurvey
 }
 
+// roomSurvey is one round of questions to the shards.
 type roomSurvey struct {
-	at     time.Time
 	shards int
-	rooms  []*statepb.ShardRoom
+	// rooms has the answers so far.
+	rooms []*statepb.ShardRoom
+	// expires is zero until done is closed.
+	expires time.Time
+	done    chan struct{}
 }
 
-// Rooms has all who wait share one survey. A caller that is short of time gets the previous one.
+// Rooms has all who wait share one survey. A caller that is short of time gets the answers so far.
 func (k *catalogKeeper) Rooms(ctx context.Context) []*statepb.ShardRoom {
-	last, shards := k.rooms.Load(), k.everyShard()
-	if last != nil && time.Since(last.at) < roomsAge && last.shards == len(shards) {
-		return last.rooms
+	shards := k.everyShard()
+	k.mu.Lock()
+	survey := k.survey
+	if survey == nil || survey.shards != len(shards) || !survey.expires.IsZero() && time.Now().After(survey.expires) {
+		survey = &roomSurvey{shards: len(shards), done: make(chan struct{})}
+		k.survey = survey
+		go k.take(survey, shards)
 	}
-	surveyed := k.surveys.DoChan("", func() (any, error) {
-		rooms := collect(k.follow(k.ctx, shards), (*forwardpb.Followed).GetRoom)
-		k.rooms.Store(&roomSurvey{at: time.Now(), shards: len(shards), rooms: rooms})
-		return nil, nil
-	})
+	k.mu.Unlock()
 	select {
-	case <-surveyed:
-	case <-time.After(time.Until(deadline.Before(ctx, 0)) / 2):
+	case <-survey.done:
+	case <-time.After(time.Until(deadline.Before(ctx, 0)) / 4):
 	case <-ctx.Done():
 	}
-	if last = k.rooms.Load(); last == nil {
-		return nil
-	}
-	return last.rooms
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Clone(survey.rooms)
+}
+
+func (k *catalogKeeper) take(survey *roomSurvey, shards []*dispatcher) {
+	onEach(shards, func(_ int, shard *dispatcher) (any, error) {
+		followed := k.follow(k.ctx, []*dispatcher{shard})
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		survey.rooms = append(survey.rooms, collect(followed, (*forwardpb.Followed).GetRoom)...)
+		return nil, nil
+	})
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	survey.expires = time.Now().Add(roomsAge)
+	close(survey.done)
 }
 
 // Keep finishes the deletions that shards have missed, takes back the names that a recovery has

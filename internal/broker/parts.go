@@ -24,11 +24,24 @@ func onAnswering[T any](ctx context.Context, shards []*dispatcher, run func(cont
 		bounded, cancel := context.WithTimeout(ctx, min(timeout, time.Until(deadline.Before(ctx, 0))/2))
 		defer cancel()
 		result, err := run(bounded, shard)
-		if shard.missed.Store(fault.Transient(err)); err != nil {
+		if shard.missed.Store(fault.Transient(err)); fault.Transient(err) && shard.probing.CompareAndSwap(false, true) {
+			go shard.probe()
+		}
+		if err != nil {
 			return none, err
 		}
 		return result, nil
 	})
+}
+
+// probe gives a shard that is only slow, or is about to return, the time that its callers no longer do.
+func (d *dispatcher) probe() {
+	defer d.probing.Store(false)
+	ctx, cancel := context.WithTimeout(d.ctx, answerTimeout)
+	defer cancel()
+	if _, err := getSettingsCall.call(ctx, d, &apipb.Empty{}); err == nil {
+		d.missed.Store(false)
+	}
 }
 
 // missingShards returns the fault of the first shard that did not answer, and the first other error.
