@@ -26,16 +26,7 @@ It has no messages, timers, progress or users: "ferry backup" saves those.`,
 		if err != nil {
 			return err
 		}
-		// Otherwise a group's first dead letter would change the export.
-		for _, topic := range live.Tables(clusterfile.Topic) {
-			if madeByBroker(topic.Name) && proto.Equal(topic.Topic, defaultsOf(topic.Name)) {
-				live.Remove(topic)
-			}
-			// The file should also fit a cluster whose shards have other ids, or that has only one.
-			if _, isQueue := ownerOf(topic.Name); isQueue || topic.Shard != nil {
-				topic.Shards, topic.Shard = nil, nil
-			}
-		}
+		makePortable(live)
 		if live.Ended = true; env.JSON {
 			env.Out.JSON(live.Values())
 			return nil
@@ -48,6 +39,20 @@ It has no messages, timers, progress or users: "ferry backup" saves those.`,
 		}
 		return nil
 	})
+}
+
+// makePortable leaves out what no file of the cluster's owner would have.
+func makePortable(live *snapshot) {
+	// Otherwise a group's first dead letter would change the export.
+	for _, topic := range live.Tables(clusterfile.Topic) {
+		if madeByBroker(topic.Name) && proto.Equal(topic.Topic, defaultsOf(topic.Name)) {
+			live.Remove(topic)
+		}
+		// The file should also fit a cluster whose shards have other ids, or that has only one.
+		if _, isQueue := ownerOf(topic.Name); isQueue || topic.Shard != nil {
+			topic.Shards, topic.Shard = nil, nil
+		}
+	}
 }
 
 // defaultsOf returns the config of a new topic at the newest feature level.

@@ -3,6 +3,7 @@ package apply
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,7 +26,10 @@ type applier struct {
 
 func newApplier(t *testing.T) applier {
 	t.Parallel()
-	node := nodetest.Start(t, 2).Follower()
+	return applierOn(t, nodetest.Start(t, 2).Follower())
+}
+
+func applierOn(t *testing.T, node *nodetest.Node) applier {
 	cluster, err := adminclient.New(adminclient.Config{Servers: []string{node.Address}, Timeout: time.Minute})
 	if err != nil {
 		t.Fatal(err)
@@ -117,5 +121,36 @@ func TestARunThatFailsMidwayDeletesNothing(t *testing.T) {
 	}
 	if _, err := a.cluster.DescribeTopic(t.Context(), &apipb.Name{Name: "old"}); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestLongAFileGivesTopicsTheirShards(t *testing.T) {
+	t.Parallel()
+	a := applierOn(t, nodetest.StartSharded(t, 1, 2).Leader())
+	const text = "[topics.wide]\nshards = 2\n[topics.second]\nshard = 1\n[groups.g]\ntopic = ['wide', 'second']\n[schedules.s]\ntopic = 'second'\nevery = '1h'\nbody = 'b'"
+	if err := a.run(a.plan(text)); err != nil {
+		t.Fatal(err)
+	}
+	if got := fmt.Sprint(a.node.Topic("wide").Shards, a.node.Topic("second").Shards, len(a.node.Group("g").Topics)); got != "[0 1] [1] 2" {
+		t.Errorf("the topics' shards and the group's topics are %s", got)
+	}
+	if again := a.plan(text); len(again.diff) > 0 {
+		t.Errorf("the same file would change %+v", again.diff)
+	}
+	live, err := readCluster(a.Context(), a.cluster)
+	if err != nil {
+		t.Fatal(err)
+	}
+	moved, err := clusterfile.Read("f", []byte("[topics.second]\nshard = 0"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := newPlan(moved, live, false)
+	if err := p.check(a.Context(), a.cluster); err != nil || !strings.Contains(fmt.Sprint(p.problems.Err("f")), "never change") {
+		t.Errorf("moving a topic gave %v and %v", err, p.problems.Err("f"))
+	}
+	makePortable(live)
+	if exported := strings.Join(slices.Collect(live.Lines()), "\n"); strings.Count(exported, "shard") != 1 || !strings.Contains(exported, "shards = 2") {
+		t.Errorf("the export is\n%s", exported)
 	}
 }
