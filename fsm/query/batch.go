@@ -115,6 +115,6 @@ func (b *Batch) read(i int) (*apipb.Delivery, error) {
 	if err := record.ReadInto(b.reader.state.Log(), b.leased[i].Position, buffer, &d.stored, &d.message); err != nil {
 		return nil, err
 	}
-	d.delivery.Shard = b.reader.state.Shard()
+	setShard(&d.delivery, b.reader.state.Sharding())
 	return fillDelivery(&d.delivery, &d.stored, &d.message, b.leased[i]), nil
 }

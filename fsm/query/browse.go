@@ -58,16 +58,23 @@ func (r *Reader) Browse(ctx context.Context, request *apipb.BrowseRequest) (*api
 		}
 	}
 	reply, batch := &apipb.BrowsePage{}, r.Batch(b.at.topicID, b.page)
-	for i := range b.page {
+	startAt := func(gap uint64) {
+		if r.state.Sharding() != nil {
+			reply.Starts = append(reply.Starts, bookmark{b.at.topicID, gap, b.at.backward}.String())
+		}
+	}
+	for i, at := range b.page {
 		delivery, err := batch.Read(i)
 		if err != nil {
 			return nil, err
 		} else if delivery != nil {
 			delivery.Topic = request.Topic
 			reply.Deliveries = append(reply.Deliveries, delivery)
+			before, _ := b.gapsAround(at.Offset)
+			startAt(before)
 		}
 	}
-	if !b.ended {
+	if startAt(b.at.gap); !b.ended {
 		reply.NextPage = b.at.String()
 	}
 	if behind.backward = !behind.backward; request.Page != "" {

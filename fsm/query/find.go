@@ -16,6 +16,7 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/primacy"
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
@@ -72,6 +73,9 @@ func (r *Reader) Find(ctx context.Context, request *apipb.FindRequest, visible f
 	return page, nextPage, err
 }
 
+// FindPageAt returns the page that starts with the message whose oldest copy is at a position.
+func FindPageAt(position uint64) string { return strconv.FormatUint(position+1, 10) }
+
 // finder makes one page of a search. It lists a message where its oldest copy is, so pages
 // neither split nor repeat one.
 type finder struct {
@@ -101,7 +105,7 @@ func (f *finder) page(ctx context.Context, before uint64) (page []Hit, nextPage 
 			continue
 		}
 		if f.read >= findBytes {
-			return page, strconv.FormatUint(entry.Position+1, 10), nil
+			return page, FindPageAt(entry.Position), nil
 		}
 		copies, err := f.messageAt(ctx, entry.Position)
 		if err != nil {
@@ -115,7 +119,7 @@ func (f *finder) page(ctx context.Context, before uint64) (page []Hit, nextPage 
 			replyBytes += hit.SizeVT()
 		}
 		if messages == limits.PageSize(f.request.Limit) || replyBytes > limits.ReplyBytes && messages > 0 {
-			return page, strconv.FormatUint(entry.Position+1, 10), nil
+			return page, FindPageAt(entry.Position), nil
 		}
 		page, messages = append(page, copies...), messages+1
 	}
@@ -137,7 +141,7 @@ func (f *finder) messageAt(ctx context.Context, position uint64) ([]Hit, error) 
 		return nil, nil
 	}
 	var copies []Hit
-	// Only one copy keeps the content: the original, else the newest redriven copy, else the newest.
+	// Only the primary copy keeps the content.
 	primary := oldest
 	for _, later := range slices.Backward(positions[max(1, len(positions)-maxCopies):]) {
 		hit, _, err := f.hitAt(later)
@@ -146,7 +150,7 @@ func (f *finder) messageAt(ctx context.Context, position uint64) ([]Hit, error) 
 		} else if hit.Found == nil {
 			continue
 		}
-		if copies = append(copies, hit); rank(hit) > rank(primary) || rank(hit) == rank(primary) && primary == oldest {
+		if copies = append(copies, hit); primacy.Compare(hit.Found, primary.Found) > 0 || primacy.Compare(hit.Found, primary.Found) == 0 && primary == oldest {
 			hit, primary = primary, hit
 		}
 		if err := dropContent(hit.Found); err != nil {
@@ -154,19 +158,6 @@ func (f *finder) messageAt(ctx context.Context, position uint64) ([]Hit, error) 
 		}
 	}
 	return append(copies, oldest), nil
-}
-
-// rank puts an original above a redriven copy, that above a dead letter, and that above a deleted one.
-func rank(hit Hit) int {
-	switch {
-	case hit.State == apipb.MessageState_MESSAGE_STATE_DELETED:
-		return -1
-	case hit.RedrivenTo != "":
-		return 1
-	case hit.Delivery.Origin != nil:
-		return 0
-	}
-	return 2
 }
 
 // dropContent leaves only the id of a copy's message, and lets go of the record's memory.

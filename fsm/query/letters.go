@@ -31,7 +31,9 @@ type LetterScan struct {
 	GroupID uint64
 	Count   uint64
 	Offsets []uint64
-	Letters []*apipb.Delivery
+	// VisibleMs has, for each offset, when its letter was dead-lettered.
+	VisibleMs []int64
+	Letters   []*apipb.Delivery
 
 	work, bytes int
 }
@@ -94,7 +96,7 @@ func (s *LetterScan) consider(r *Reader, at *statepb.Leased) (fits bool, err err
 		if s.bytes += batch.Length(0); len(s.Offsets) == s.Limit || s.bytes > limits.ReplyBytes && len(s.Offsets) > 0 {
 			return false, nil
 		}
-		s.Offsets = append(s.Offsets, at.Offset)
+		s.Offsets, s.VisibleMs = append(s.Offsets, at.Offset), append(s.VisibleMs, at.VisibleMs)
 	}
 	if s.Count++; s.Read {
 		letter.Topic, letter.Offset = limits.DeadLetterPrefix+s.Group, at.Offset

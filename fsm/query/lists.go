@@ -17,9 +17,18 @@ import (
 	"github.com/ferrymq/ferry/timer"
 )
 
+const timerPageFormat = "%d.%d"
+
+// TimerPageAt returns the page that starts with a timer.
+func TimerPageAt(first timer.Timer) string {
+	return fmt.Sprintf(timerPageFormat, first.Due, first.Position)
+}
+
+// TransactionPageAt returns the page that starts with the transaction at a position.
+func TransactionPageAt(position uint64) string { return strconv.FormatUint(position, 10) }
+
 // Timers returns a page of pending timers, for ReadTimer, and the next page's token.
 func (r *Reader) Timers(request *apipb.TimersRequest) (page []timer.Timer, nextPage string, err error) {
-	const pageFormat = "%d.%d"
 	selected := timer.Query{From: request.GetFromMs(), To: math.MaxInt64, Limit: limits.PageSize(request.Limit)}
 	if request.ToMs != nil {
 		selected.To = *request.ToMs
@@ -28,7 +37,7 @@ func (r *Reader) Timers(request *apipb.TimersRequest) (page []timer.Timer, nextP
 		selected.Token = filter.KeyToken(request.Key)
 	}
 	if request.Page != "" {
-		if _, err := fmt.Sscanf(request.Page, pageFormat, &selected.StartDue, &selected.StartPosition); err != nil {
+		if _, err := fmt.Sscanf(request.Page, timerPageFormat, &selected.StartDue, &selected.StartPosition); err != nil {
 			return nil, "", refusal.BadTimerPage(request.Page)
 		}
 	}
@@ -40,7 +49,7 @@ func (r *Reader) Timers(request *apipb.TimersRequest) (page []timer.Timer, nextP
 		selected.Topic = topic.Id
 		page, next := v.Timers.List(selected)
 		if next != nil {
-			nextPage = fmt.Sprintf(pageFormat, next.Due, next.Position)
+			nextPage = TimerPageAt(*next)
 		}
 		return page, nil
 	})
@@ -67,7 +76,7 @@ func (r *Reader) Transactions(request *apipb.TransactionsRequest, sees func(topi
 			switch {
 			case !seen[open.TopicId] || !mentions(part, name, open.MessageId, open.Producer):
 			case len(page) == limits.PageSize(request.Limit):
-				nextPage = strconv.FormatUint(open.Position, 10)
+				nextPage = TransactionPageAt(open.Position)
 			default:
 				page = append(page, v.DescribeTransaction(open))
 			}

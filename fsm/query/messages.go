@@ -22,7 +22,7 @@ func (r *Reader) ReadHalf(position uint64) (*apipb.Delivery, error) {
 	if stored == nil {
 		return nil, err
 	}
-	return delivery(r.state.Shard(), stored, message, &statepb.Leased{}), nil
+	return delivery(r.state.Sharding(), stored, message, &statepb.Leased{}), nil
 }
 
 // ReadTimer describes the delayed message at a position, without its handle. It returns nil
@@ -72,8 +72,14 @@ func (r *Reader) unreadable(position uint64, err error) error {
 	return refusal.MessageDamaged(err)
 }
 
-func delivery(shard uint32, stored *statepb.Record, message *apipb.Message, at *statepb.Leased) *apipb.Delivery {
-	return fillDelivery(&apipb.Delivery{Shard: shard}, stored, message, at)
+func delivery(sharding *statepb.Sharding, stored *statepb.Record, message *apipb.Message, at *statepb.Leased) *apipb.Delivery {
+	made := &apipb.Delivery{}
+	setShard(made, sharding)
+	return fillDelivery(made, stored, message, at)
+}
+
+func setShard(delivery *apipb.Delivery, sharding *statepb.Sharding) {
+	delivery.Shard, delivery.Sharded = sharding.GetShard(), sharding != nil
 }
 
 func fillDelivery(delivery *apipb.Delivery, stored *statepb.Record, message *apipb.Message, at *statepb.Leased) *apipb.Delivery {

@@ -63,7 +63,7 @@ func (c candidate) describe(v *state.View, clock int64) (*apipb.Found, error) {
 
 // complete adds what the record itself says.
 func (c candidate) complete(v *state.View, found *apipb.Found, at *statepb.Leased) *apipb.Found {
-	found.Delivery = delivery(v.Root.Sharding.GetShard(), c.stored, c.message, at)
+	found.Delivery = delivery(v.Root.Sharding, c.stored, c.message, at)
 	found.Delivery.Topic = v.Catalog.TopicsByID[c.stored.TopicId].Name
 	if dedup.Fingerprint(c.stored.Fingerprint).MayCollide() {
 		found.Twin = c.stored.Fingerprint

@@ -12,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
@@ -82,8 +83,8 @@ func (g *Guard) ReadOnly() ReadOnly { return ReadOnly{g} }
 // Log returns the commit log. It is lock-free.
 func (r ReadOnly) Log() *commitlog.Log { return r.guard.state.Log() }
 
-// Shard is 0 until the split. It is lock-free.
-func (r ReadOnly) Shard() uint32 { return r.guard.state.Cluster().Sharding.GetShard() }
+// Sharding is nil until the split. It is lock-free.
+func (r ReadOnly) Sharding() *statepb.Sharding { return r.guard.state.Cluster().Sharding }
 
 // Read runs a read that fills no such cache. A storage error fails only that read, since
 // the state is still what it was.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/paging"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
@@ -15,5 +16,5 @@ func (b *Broker) BrowseMessages(ctx context.Context, request *apipb.BrowseReques
 	if err := limits.CheckBrowse(request); err != nil {
 		return nil, err
 	}
-	return browseMessagesCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return readAcross(ctx, b.router, use{topic: request.Topic}, browseMessagesCall, request, paging.Browse)
 }

@@ -3,11 +3,13 @@ package broker
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/broker/leader"
 	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -31,23 +33,22 @@ type clientLister struct {
 
 // ListClients returns a page of the consumers and producers that the caller may know of.
 func (l clientLister) ListClients(ctx context.Context, request *apipb.ClientsRequest) (*apipb.ClientList, error) {
-	meta := l.router
 	request.Match = strings.TrimSpace(request.Match)
 	if err := checkClientsRequest(request); err != nil {
 		return nil, err
-	} else if !meta.inCluster() {
+	} else if !l.router.inCluster() {
 		return nil, errNoCluster
 	}
-	ctx, release, err := meta.reserveMemory(ctx, forwardpb.Memory_MEMORY_PAGE, request.SizeVT())
+	ctx, release, err := l.router.reserveMemory(ctx, forwardpb.Memory_MEMORY_PAGE, request.SizeVT())
 	if err != nil {
 		return nil, err
 	}
 	defer release()
 	ask := &forwardpb.SightingsRequest{Request: request}
 	if request.User != "" {
-		ask.Viewer = &apipb.User{Grants: meta.catalog().User(request.User).GetGrants()}
+		ask.Viewer = &apipb.User{Grants: l.router.catalog().User(request.User).GetGrants()}
 	}
-	members := meta.catalog().Members()
+	members := l.router.catalog().Members()
 	pages := make([]*forwardpb.Sightings, len(members))
 	var asking sync.WaitGroup
 	for i, node := range members {
@@ -96,30 +97,66 @@ func checkClientsRequest(request *apipb.ClientsRequest) error {
 func (l clientLister) countHeld(ctx context.Context, request *apipb.ClientsRequest, sightings []*forwardpb.Sighting) error {
 	ctx, cancel := context.WithTimeout(ctx, heldTimeout)
 	defer cancel()
-	if shard := l.router.shardOf(request.Topic); len(sightings) == 0 && request.Topic+request.Group != "" && shard.route.Load().known {
-		_, err := countHeldCall.call(ctx, shard, &forwardpb.HeldRequest{Topic: request.Topic, Group: request.Group})
+	if len(sightings) == 0 && request.Topic+request.Group != "" && l.router.meta().route.Load().known {
+		ask := &forwardpb.HeldRequest{Topic: request.Topic, Group: request.Group}
+		if l.router.split() && strings.HasPrefix(ask.Topic, limits.DeadLetterPrefix) {
+			ask.Topic = "" // Only shards have it.
+		}
+		_, err := countHeldCall.onMeta(ctx, l.router, ask)
 		if code := fault.CodeOf(err); code == apipb.Code_TOPIC_NOT_FOUND || code == apipb.Code_GROUP_NOT_FOUND {
 			return err
 		}
 	}
 	byShard := make(map[*dispatcher][]*apipb.Client)
 	for _, sighting := range sightings {
-		if shard := l.router.shardOf(sighting.Client.Topic); sighting.Client.Group != "" && shard.route.Load().known {
-			byShard[shard] = append(byShard[shard], sighting.Client)
-		}
-	}
-	for shard, consumers := range byShard {
-		ask := &forwardpb.HeldRequest{}
-		for _, consumer := range consumers {
-			ask.Consumers = append(ask.Consumers, &apipb.Client{ClientId: consumer.ClientId, Group: consumer.Group, Topic: consumer.Topic})
-		}
-		if counts, err := countHeldCall.call(ctx, shard, ask); err == nil && len(counts.Held) == len(consumers) {
-			for i, consumer := range consumers {
-				consumer.Held = counts.Held[i]
+		if consumer := sighting.Client; consumer.Group != "" {
+			for _, shard := range l.shardsOf(consumer.Topic) {
+				byShard[shard] = append(byShard[shard], consumer)
 			}
 		}
 	}
+	shards, call := slices.Collect(maps.Keys(byShard)), countHeldCall.inTurn(ctx, l.router)
+	if len(shards) > 1 {
+		call = countHeldCall.atOnce(ctx, l.router)
+	}
+	counts, errs := onEach(shards, func(_ int, shard *dispatcher) (*forwardpb.HeldCounts, error) {
+		// The leader of a shard that this node does not host may only have yet to be asked for.
+		if !shard.route.Load().known && shard.hosted.Load() != nil {
+			return nil, leader.ErrNotLeader
+		}
+		ask := &forwardpb.HeldRequest{}
+		for _, consumer := range byShard[shard] {
+			ask.Consumers = append(ask.Consumers, &apipb.Client{ClientId: consumer.ClientId, Group: consumer.Group, Topic: consumer.Topic})
+		}
+		return call(shard.id, ask)
+	})
+	var uncounted []*apipb.Client
+	for at, shard := range shards {
+		if errs[at] != nil || len(counts[at].Held) != len(byShard[shard]) {
+			uncounted = append(uncounted, byShard[shard]...)
+			continue
+		}
+		for i, consumer := range byShard[shard] {
+			own := counts[at].Held[i]
+			consumer.Held = &apipb.Held{Count: consumer.Held.GetCount() + own.GetCount(), AtLeast: consumer.Held.GetAtLeast() || own.GetAtLeast()}
+		}
+	}
+	for _, consumer := range uncounted {
+		if consumer.Held != nil {
+			consumer.Held.AtLeast = true
+		}
+	}
 	return nil
+}
+
+// shardsOf returns every shard for a topic that this node does not know.
+func (l clientLister) shardsOf(topic string) []*dispatcher {
+	if l.router.split() {
+		if location, _ := l.router.catalog().Query().Locate(&forwardpb.Use{Topic: topic}); len(location.GetShards()) > 0 {
+			return l.router.dispatchersOf(location)
+		}
+	}
+	return l.router.everyShard()
 }
 
 func (s *nodeService) ListSightings(_ context.Context, ask *forwardpb.SightingsRequest) (*forwardpb.Sightings, error) {

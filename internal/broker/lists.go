@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/paging"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -31,7 +32,7 @@ func (b *Broker) ListTimers(ctx context.Context, request *apipb.TimersRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return listTimersCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return readAcross(ctx, b.router, use{topic: request.Topic}, listTimersCall, request, paging.Timers)
 }
 
 // CountTimers counts a topic's pending timers by due time.
@@ -39,7 +40,7 @@ func (b *Broker) CountTimers(ctx context.Context, request *apipb.CountTimersRequ
 	if err := limits.CheckTimerCount(request); err != nil {
 		return nil, err
 	}
-	return countTimersCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return readAcross(ctx, b.router, use{topic: request.Topic}, countTimersCall, request, paging.TimerCounts)
 }
 
 // ListTransactions returns a page of the undecided transactions.
@@ -48,23 +49,23 @@ func (b *Broker) ListTransactions(ctx context.Context, request *apipb.Transactio
 	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	} else if request.Match != "" {
-		return searchTransactionsCall.call(ctx, b.router.shardOf(request.Topic), request)
+		return readAcross(ctx, b.router, use{topic: request.Topic}, searchTransactionsCall, request, paging.Transactions)
 	}
-	return listTransactionsCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return readAcross(ctx, b.router, use{topic: request.Topic}, listTransactionsCall, request, paging.Transactions)
 }
 
 // ListLiteTopics returns a page of a parent's lite topics.
 func (b *Broker) ListLiteTopics(ctx context.Context, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
-	if request.Page != "" && limits.CheckLiteTopic(request.Page) != nil {
+	if request.Page != "" && !paging.SpansShards(request.Page) && limits.CheckLiteTopic(request.Page) != nil {
 		return nil, fault.BadPage(request.Page, "a list of lite topics")
 	}
 	request.Match = strings.TrimSpace(request.Match)
 	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckMatch(request.Match)); err != nil {
 		return nil, err
 	} else if request.Match != "" {
-		return searchLiteTopicsCall.call(ctx, b.router.shardOf(request.Topic), request)
+		return readAcross(ctx, b.router, use{topic: request.Topic}, searchLiteTopicsCall, request, paging.LiteTopics)
 	}
-	return listLiteTopicsCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return readAcross(ctx, b.router, use{topic: request.Topic}, listLiteTopicsCall, request, paging.LiteTopics)
 }
 
 // FindMessages returns a page of the messages with an id or a key.
@@ -81,12 +82,26 @@ func (b *Broker) FindMessages(ctx context.Context, request *apipb.FindRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return findMessagesCall.call(ctx, b.router.shardOf(request.Topic), request)
+	return readAcross(ctx, b.router, use{topic: request.Topic}, findMessagesCall, request, paging.Found)
 }
 
 // SkipMessage dead-letters a message that a group has not finished.
 func (b *Broker) SkipMessage(ctx context.Context, request *apipb.SkipRequest) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Skip{Skip: request}},
-		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckMessageID(request.MessageId), limits.CheckClientID(request.ClientId))
+	err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckMessageID(request.MessageId), limits.CheckClientID(request.ClientId))
+	if err != nil {
+		return nil, err
+	}
+	skip := request.CloneVT()
+	skip.Shard = nil
+	command := &statepb.Command{Kind: &statepb.Command_Skip{Skip: skip}}
+	_, err = onShards(ctx, b.router, use{topic: request.Topic, group: request.Group}, func(ctx context.Context, all []*dispatcher) (*statepb.Result, error) {
+		shards, err := paging.Narrow(idsOf(all), request.Shard, paging.TopicNamed(request.Topic))
+		if err != nil {
+			return nil, err
+		} else if len(shards) > 1 {
+			return nil, paging.NeedsShard(shards, paging.TopicNamed(request.Topic))
+		}
+		return b.router.shard(shards[0]).change(ctx, command)
+	})
 	return &apipb.Empty{}, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/primacy"
 	"github.com/ferrymq/ferry/internal/views"
 )
 
@@ -18,10 +19,7 @@ import (
 type Copies []*apipb.Found
 
 func isRedriven(found *apipb.Found) bool { return found.RedrivenTo != "" }
-func isOriginal(found *apipb.Found) bool {
-	return !isRedriven(found) && found.GetDelivery().GetOrigin() == nil
-}
-func isStored(found *apipb.Found) bool { return found.Removal == apipb.Removal_REMOVAL_UNSPECIFIED }
+func isStored(found *apipb.Found) bool   { return found.Removal == apipb.Removal_REMOVAL_UNSPECIFIED }
 
 // View returns the message with its latest status in each group.
 func (c Copies) View() views.Found { return c.Preview(0) }
@@ -33,16 +31,8 @@ func (c Copies) Preview(maxBody int) views.Found {
 	return view
 }
 
-// Primary returns the copy that represents the message: the original, else the newest redriven
-// copy, else the newest dead letter that has not been deleted, else the newest.
-func (c Copies) Primary() *apipb.Found {
-	for _, is := range []func(*apipb.Found) bool{isOriginal, isRedriven, isStored} {
-		if i := slices.IndexFunc(c, is); i >= 0 {
-			return c[i]
-		}
-	}
-	return c[0]
-}
+// Primary returns the copy that represents the message.
+func (c Copies) Primary() *apipb.Found { return slices.MaxFunc(c, primacy.Compare) }
 
 func (c Copies) wasRedrivenBy(group string) bool {
 	return slices.ContainsFunc(c, func(found *apipb.Found) bool {

@@ -1,6 +1,11 @@
 package stats
 
 import (
+	"iter"
+
+	"github.com/tidwall/btree"
+
+	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
@@ -32,19 +37,21 @@ type topicFigures struct {
 	messages, bytes, liteTopics uint64
 	timers, timerBytes          uint64
 	in, firstDueMs              int64
-	paused                      bool
+	paused, timersHeld, lite    bool
 	// heldBytes estimates what its holder keeps, whose oldest message passes the retention at
 	// overdueClock, if that is not 0.
-	heldBytes    uint64
-	overdueClock int64
+	holder                  string
+	heldMessages, heldBytes uint64
+	overdueClock            int64
 }
 
 func (b *Board) topicFigures(t *topic, v viewer) topicFigures {
 	figures := topicFigures{
 		name: t.Name, messages: t.Messages, bytes: t.Bytes, liteTopics: t.LiteTopics, timers: t.Timers, timerBytes: t.TimerBytes,
-		in: t.arrivals.recentFlow(&b.timeline).in, firstDueMs: t.FirstDueMs, paused: t.Paused,
+		in: t.arrivals.recentFlow(&b.timeline).in, firstDueMs: t.FirstDueMs, paused: t.Paused, timersHeld: t.Held, lite: t.Lite,
 	}
 	if group, messages, oldestClock := t.holder(); messages > 0 && (group == "" || v.seesGroup(group)) {
+		figures.holder, figures.heldMessages = group, messages
 		figures.heldBytes = max(uint64(float64(t.Bytes)*float64(messages)/float64(t.Messages)), 1)
 		if t.RetentionMs > 0 {
 			figures.overdueClock = oldestClock + t.RetentionMs
@@ -70,6 +77,7 @@ func (t *topic) holder() (group string, messages uint64, oldestClock int64) {
 type groupFigures struct {
 	name                 string
 	backlog, deadLetters uint64
+	lettersHidden        bool
 	// oldestClock is set if there is a backlog.
 	oldestClock int64
 	recent      flow
@@ -80,8 +88,8 @@ func (b *Board) groupFigures(g *group, v viewer) groupFigures {
 	figures := groupFigures{name: g.Name, deadLetters: g.deadLetters}
 	for _, s := range g.reads {
 		if !v.seesTopic(s.topic.Name) {
-			if figures.deadLetters > 0 && !v.seesTopic(limits.DeadLetterPrefix+g.Name) {
-				figures.deadLetters = 0
+			if !figures.lettersHidden && !v.seesTopic(limits.DeadLetterPrefix+g.Name) {
+				figures.deadLetters, figures.lettersHidden = 0, true
 			}
 			continue
 		}
@@ -94,32 +102,59 @@ func (b *Board) groupFigures(g *group, v viewer) groupFigures {
 	return figures
 }
 
-// eachTopic visits, in name order, the topics that a viewer sees and that have a wanted name.
-func (b *Board) eachTopic(v viewer, wanted func(name string) bool, visit func(*topic, topicFigures)) {
-	b.topics.byName.Scan(func(name string, t *topic) bool {
-		switch {
-		case !wanted(name):
-		case v == everyone:
-			visit(t, t.summed)
-		case v.seesTopic(name):
-			visit(t, b.topicFigures(t, v))
-		}
-		return true
-	})
+// A sheet has the figures that an overview or a list is made from: a board's, or the sum of several.
+type sheet struct {
+	asOf, clock int64
+	recent      window
+	topics      rows[topicFigures]
+	groups      rows[groupFigures]
 }
 
-// eachGroup is eachTopic for groups.
-func (b *Board) eachGroup(v viewer, wanted func(name string) bool, visit func(groupFigures)) {
-	b.groups.byName.Scan(func(name string, g *group) bool {
-		switch {
-		case !wanted(name):
-		case v == everyone:
-			visit(g.summed)
-		case v.seesGroup(name):
-			visit(b.groupFigures(g, v))
-		}
-		return true
-	})
+// rows are in name order.
+type rows[Figures any] struct {
+	// from yields those with a wanted name, from a name on.
+	from func(first string, wanted func(name string) bool) iter.Seq[Figures]
+	// named gives the zero value for a name that does not exist.
+	named func(name string) Figures
+}
+
+func (r rows[Figures]) matching(part string) iter.Seq[Figures] {
+	return r.from("", filter.Containing(part))
+}
+
+func rowsOf[Row, Figures any](byName *btree.Map[string, Row], sees func(name string) bool, figures func(Row) Figures) rows[Figures] {
+	return rows[Figures]{
+		from: func(first string, wanted func(string) bool) iter.Seq[Figures] {
+			return func(yield func(Figures) bool) {
+				byName.Ascend(first, func(name string, row Row) bool { return !wanted(name) || !sees(name) || yield(figures(row)) })
+			}
+		},
+		named: func(name string) (none Figures) {
+			if row, exists := byName.Get(name); exists {
+				return figures(row)
+			}
+			return none
+		},
+	}
+}
+
+// sheetFor is valid while the board is locked.
+func (b *Board) sheetFor(v viewer) sheet {
+	return sheet{
+		asOf: b.asOf, clock: b.clock, recent: b.timeline.recent(),
+		topics: rowsOf(&b.topics.byName, v.seesTopic, func(t *topic) topicFigures {
+			if v == everyone {
+				return t.summed
+			}
+			return b.topicFigures(t, v)
+		}),
+		groups: rowsOf(&b.groups.byName, v.seesGroup, func(g *group) groupFigures {
+			if v == everyone {
+				return g.summed
+			}
+			return b.groupFigures(g, v)
+		}),
+	}
 }
 
 // topicTotals sums up topics. Times is +1 to add one, and -1 to take it out.
@@ -135,10 +170,10 @@ func (t *topicTotals) add(f topicFigures, times int64) {
 	t.in += times * f.in
 }
 
-func (t *topicTotals) describe(line *timeline) *apipb.TopicTotals {
+func (t *topicTotals) describe(recent window) *apipb.TopicTotals {
 	return &apipb.TopicTotals{
 		Topics: uint64(t.count), Messages: uint64(t.messages), Bytes: uint64(t.bytes), LiteTopics: uint64(t.liteTopics),
-		TimersPending: uint64(t.timers), TimerBytes: uint64(t.timerBytes), InRate: line.perSecond(t.in),
+		TimersPending: uint64(t.timers), TimerBytes: uint64(t.timerBytes), InRate: recent.perSecond(t.in),
 	}
 }
 
@@ -154,10 +189,10 @@ func (t *groupTotals) add(f groupFigures, times int64) {
 	t.recent.add(f.recent, times)
 }
 
-func (t *groupTotals) describe(line *timeline) *apipb.GroupTotals {
-	return &apipb.GroupTotals{Groups: uint64(t.count), Backlog: uint64(t.backlog), DeadLetters: uint64(t.deadLetters), Flow: t.recent.describe(line)}
+func (t *groupTotals) describe(recent window) *apipb.GroupTotals {
+	return &apipb.GroupTotals{Groups: uint64(t.count), Backlog: uint64(t.backlog), DeadLetters: uint64(t.deadLetters), Flow: t.recent.describe(recent)}
 }
 
-func (f flow) describe(line *timeline) *apipb.Flow {
-	return &apipb.Flow{InRate: line.perSecond(f.in), OutRate: line.perSecond(f.out), Growth: f.growth}
+func (f flow) describe(recent window) *apipb.Flow {
+	return &apipb.Flow{InRate: recent.perSecond(f.in), OutRate: recent.perSecond(f.out), Growth: f.growth}
 }

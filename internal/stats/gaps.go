@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"math"
 	"slices"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -30,4 +31,36 @@ func FillGaps(history, other *apipb.HistoryResponse) {
 			history.Points[at], history.Coarse = point, history.Coarse || other.Coarse
 		}
 	}
+}
+
+// SumHistories adds up the shards' histories. A step is a gap if it is one in any. A shard that did not
+// answer is nil, and makes every step one.
+func SumHistories(parts []*apipb.HistoryResponse) *apipb.HistoryResponse {
+	sum, complete := &apipb.HistoryResponse{StepMs: stepMs}, !slices.Contains(parts, nil)
+	parts = slices.DeleteFunc(slices.Clone(parts), func(part *apipb.HistoryResponse) bool { return len(part.GetPoints()) == 0 })
+	if len(parts) == 0 {
+		return sum
+	}
+	// One node may be a step ahead of another.
+	first, end := step(math.MaxInt32), step(math.MaxInt32)
+	for _, part := range parts {
+		first, end = min(first, stepAt(part.StartMs)), min(end, stepAt(part.StartMs)+step(len(part.Points)))
+		sum.Coarse = sum.Coarse || part.Coarse
+	}
+	sum.StartMs = first.startMs()
+	for s := first; s < end; s++ {
+		total := &apipb.HistoryPoint{Known: complete}
+		for _, part := range parts {
+			if at := s - stepAt(part.StartMs); at >= 0 {
+				point := part.Points[at]
+				total.Known, total.MissedMs, total.Backlog = total.Known && point.Known, max(total.MissedMs, point.MissedMs), total.Backlog+point.Backlog
+				total.InRate, total.OutRate = rounded(total.InRate+point.InRate), rounded(total.OutRate+point.OutRate)
+			}
+		}
+		if !total.Known {
+			total = &apipb.HistoryPoint{}
+		}
+		sum.Points = append(sum.Points, total)
+	}
+	return sum
 }

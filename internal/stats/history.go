@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -8,6 +9,16 @@ import (
 
 // History returns the last hour of the cluster, a topic, a group, or a group in a topic.
 func (b *Board) History(request *apipb.HistoryRequest) (*apipb.HistoryResponse, error) {
+	return b.historyOf(request, false)
+}
+
+// ShardHistory is History for one of several shards. A group's starts no earlier than the shard's
+// first topic: a shard that is younger than the group had nothing before that, which is no gap.
+func (b *Board) ShardHistory(request *apipb.HistoryRequest) (*apipb.HistoryResponse, error) {
+	return b.historyOf(request, true)
+}
+
+func (b *Board) historyOf(request *apipb.HistoryRequest, ofShard bool) (*apipb.HistoryResponse, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.update(quickReadings); err != nil {
@@ -30,7 +41,9 @@ func (b *Board) History(request *apipb.HistoryRequest) (*apipb.HistoryResponse, 
 		for _, s := range g.reads {
 			add(&s.track)
 		}
-		createdMs = g.CreatedMs
+		if createdMs = g.CreatedMs; ofShard {
+			createdMs = max(createdMs, cmp.Or(b.past.firstCreatedMs, b.asOf))
+		}
 	case t != nil:
 		eachTrack(t, add)
 		createdMs = t.CreatedMs

@@ -3,13 +3,13 @@ package stats
 import (
 	"cmp"
 	"math"
+	"slices"
 	"sort"
 	"strings"
 	"time"
 
 	"github.com/tidwall/btree"
 
-	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -118,62 +118,75 @@ func (b *Board) Overview(scope *apipb.Scope) (*apipb.OverviewResponse, error) {
 	if err := b.update(quickReadings); err != nil {
 		return nil, err
 	}
-	viewer, sum := viewerOf(scope), &b.all
+	viewer := viewerOf(scope)
+	seen, sum := b.sheetFor(viewer), &b.all
 	if viewer != everyone {
-		sum = new(newSummary())
-		b.eachTopic(viewer, filter.Containing(""), func(_ *topic, f topicFigures) { sum.countTopic(f, +1) })
-		b.eachGroup(viewer, filter.Containing(""), func(f groupFigures) { sum.countGroup(f, +1) })
+		sum = seen.summary()
 	}
-	const all = math.MinInt64
-	return &apipb.OverviewResponse{
-		AsOfMs: b.asOf, PartlyHidden: viewer != everyone, Topics: sum.topics.describe(&b.timeline), Groups: sum.groups.describe(&b.timeline),
-		Backlogs:      b.topGroups(viewer, sum.backlogs, all),
-		Behind:        b.topGroups(viewer, sum.oldest, BehindAfter.Milliseconds()-b.clock),
-		Growing:       b.topGroups(viewer, sum.growing, all),
-		DeadLetters:   b.topGroups(viewer, sum.letters, all),
-		LateTimers:    b.topTopics(viewer, sum.firstDue, LateAfter.Milliseconds()-b.asOf),
-		PausedTimers:  b.topTopics(viewer, sum.paused, all),
-		Holders:       b.topTopics(viewer, sum.held, all),
-		PastRetention: b.topTopics(viewer, sum.pastRetention, -b.clock),
-	}, nil
+	return seen.overview(sum, viewer != everyone), nil
 }
 
-func (b *Board) topGroups(v viewer, r ranking, least int64) *apipb.TopGroups {
+func (s sheet) summary() *summary {
+	sum := new(newSummary())
+	for f := range s.topics.matching("") {
+		sum.countTopic(f, +1)
+	}
+	for f := range s.groups.matching("") {
+		sum.countGroup(f, +1)
+	}
+	return sum
+}
+
+func (s sheet) overview(sum *summary, partlyHidden bool) *apipb.OverviewResponse {
+	const all = math.MinInt64
+	return &apipb.OverviewResponse{
+		AsOfMs: s.asOf, PartlyHidden: partlyHidden, Topics: sum.topics.describe(s.recent), Groups: sum.groups.describe(s.recent),
+		Backlogs:      s.topGroups(sum.backlogs, all),
+		Behind:        s.topGroups(sum.oldest, BehindAfter.Milliseconds()-s.clock),
+		Growing:       s.topGroups(sum.growing, all),
+		DeadLetters:   s.topGroups(sum.letters, all),
+		LateTimers:    s.topTopics(sum.firstDue, LateAfter.Milliseconds()-s.asOf),
+		PausedTimers:  s.topTopics(sum.paused, all),
+		Holders:       s.topTopics(sum.held, all),
+		PastRetention: s.topTopics(sum.pastRetention, -s.clock),
+	}
+}
+
+func (s sheet) topGroups(r ranking, least int64) *apipb.TopGroups {
 	count, names := r.top(least)
 	top := &apipb.TopGroups{Count: count}
 	for _, name := range names {
-		g, _ := b.groups.byName.Get(name)
-		f := b.figuresFor(g, v)
-		row := &apipb.GroupFigures{Name: name, Backlog: f.backlog, DeadLetters: f.deadLetters, Flow: f.recent.describe(&b.timeline)}
+		f := s.groups.named(name)
+		row := &apipb.GroupFigures{Name: name, Backlog: f.backlog, DeadLetters: f.deadLetters, Flow: f.recent.describe(s.recent)}
 		if f.backlog > 0 {
-			row.OldestAgeMs = max(b.clock-f.oldestClock, 0)
+			row.OldestAgeMs = max(s.clock-f.oldestClock, 0)
 		}
 		top.First = append(top.First, row)
 	}
 	return top
 }
 
-func (b *Board) figuresFor(g *group, v viewer) groupFigures {
-	if v == everyone {
-		return g.summed
-	}
-	return b.groupFigures(g, v)
-}
-
-func (b *Board) topTopics(v viewer, r ranking, least int64) *apipb.TopTopics {
+func (s sheet) topTopics(r ranking, least int64) *apipb.TopTopics {
 	count, names := r.top(least)
 	top := &apipb.TopTopics{Count: count}
 	for _, name := range names {
-		t, _ := b.topics.byName.Get(name)
-		row := &apipb.TopicFigures{Name: name, TimersPending: t.Timers, TimersHeld: t.Held}
-		if t.Timers > 0 && !t.Paused {
-			row.LateMs = max(b.asOf-t.FirstDueMs, 0)
+		f := s.topics.named(name)
+		row := &apipb.TopicFigures{Name: name, TimersPending: f.timers, TimersHeld: f.timersHeld}
+		if f.timers > 0 && !f.paused {
+			row.LateMs = max(s.asOf-f.firstDueMs, 0)
 		}
-		if bytes := b.topicFigures(t, v).heldBytes; bytes > 0 {
-			group, messages, _ := t.holder()
-			row.Holder = &apipb.Holder{Topic: name, Group: group, Messages: messages, Bytes: bytes}
+		if f.heldBytes > 0 {
+			row.Holder = &apipb.Holder{Topic: name, Group: f.holder, Messages: f.heldMessages, Bytes: f.heldBytes}
 		}
 		top.First = append(top.First, row)
 	}
 	return top
+}
+
+// HoldersOf returns the holders that an overview lists, for the caller to complete.
+func HoldersOf(overview *apipb.OverviewResponse) (holders []*apipb.Holder) {
+	for _, topic := range slices.Concat(overview.Holders.First, overview.PastRetention.First) {
+		holders = append(holders, topic.Holder)
+	}
+	return holders
 }

@@ -118,11 +118,15 @@ func (t *timeline) missedMs(s step) uint32 {
 	return 0
 }
 
-// perSecond turns a count of the recent window into a rate.
-func (t *timeline) perSecond(count int64) float64 {
+// window is the milliseconds over which recent messages were counted.
+type window int64
+
+func (w window) perSecond(count int64) float64 { return rounded(float64(count) * 1000 / float64(w)) }
+
+func (t *timeline) recent() window {
 	var ms int64
 	for s := t.step - recentSteps + 1; s <= t.step; s++ {
 		ms += t.followedMs(s)
 	}
-	return rounded(float64(count) * 1000 / float64(max(ms, shortestMs)))
+	return window(max(ms, shortestMs))
 }

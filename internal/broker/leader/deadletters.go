@@ -14,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/internal/letters"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -76,7 +77,32 @@ func (l *Leader) SearchDeadLetters(_ context.Context, request *apipb.DeadLetterS
 	if err := scan.Scan(l.fsm.Query()); err != nil {
 		return nil, err
 	}
-	return &apipb.DeadLetterMatches{Letters: scan.Letters, Count: scan.Count, NextPage: nextPage(l.term, scan), EndOffset: scan.End}, nil
+	matches := &apipb.DeadLetterMatches{Letters: scan.Letters, Count: scan.Count, NextPage: nextPage(l.term, scan), EndOffset: scan.End}
+	if l.IsSplit() {
+		matches.Starts = starts(l.term, scan)
+	}
+	return matches, nil
+}
+
+// PlanSweep says what a page of a sweep would take, and takes nothing.
+func (l *Leader) PlanSweep(_ context.Context, request *apipb.DeadLetterSweep) (*forwardpb.SweepPlan, error) {
+	scan, ok := resumeScan(l.term, request.Group, request.Filter, request.Page)
+	if !ok {
+		return nil, fault.BadPage(request.Page, "a redrive or a purge")
+	}
+	scan.Limit = limits.PageSize(request.Limit)
+	err := scan.Scan(l.fsm.Query())
+	return &forwardpb.SweepPlan{VisibleMs: scan.VisibleMs, Starts: starts(l.term, scan), NextPage: nextPage(l.term, scan)}, err
+}
+
+// ListRedriven returns those of some ids that were recently redriven to a group.
+func (l *Leader) ListRedriven(_ context.Context, request *apipb.DeadLetterSelection) (*forwardpb.Names, error) {
+	queue, err := l.fsm.Query().DeadLetters(&apipb.DeadLettersRequest{Group: request.Group, FromOffset: math.MaxUint64})
+	if err != nil {
+		return nil, err
+	}
+	ids, err := l.fsm.Query().Redriven(queue.GroupID, request.MessageIds)
+	return &forwardpb.Names{Names: ids}, err
 }
 
 // pageFormat ties a page token to the history that issued it, since a restore reuses offsets. So does a
@@ -114,6 +140,14 @@ func nextPage(t *term, scan *query.LetterScan) string {
 		return ""
 	}
 	return fmt.Sprintf(pageFormat(t.fsm.History()), scan.From, scan.End) + queueMark + strconv.FormatUint(scan.TopicID, 10)
+}
+
+// starts returns, for each letter that a scan has found, the page that starts with it.
+func starts(t *term, scan *query.LetterScan) (pages []string) {
+	for _, offset := range scan.Offsets {
+		pages = append(pages, nextPage(t, &query.LetterScan{From: offset, End: scan.End, TopicID: scan.TopicID}))
+	}
+	return pages
 }
 
 func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {

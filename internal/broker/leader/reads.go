@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -74,7 +75,7 @@ func (l *Leader) FindMessages(ctx context.Context, request *apipb.FindRequest) (
 	if err == nil {
 		list.MemoryMs, err = l.fsm.Query().RemovalMemory()
 	}
-	for _, hit := range page {
+	for i, hit := range page {
 		switch hit.State {
 		case apipb.MessageState_MESSAGE_STATE_SCHEDULED:
 			hit.Handle = l.signer(hit.Delivery.Topic, "").Timer(hit.TopicID, hit.Position, hit.Delivery.Message.Id)
@@ -82,6 +83,9 @@ func (l *Leader) FindMessages(ctx context.Context, request *apipb.FindRequest) (
 			hit.Handle = l.signer("", "").Transaction(hit.TopicID, hit.Position)
 		}
 		list.Found = append(list.Found, hit.Found)
+		if oldest := i == len(page)-1 || page[i+1].Message != hit.Message; oldest && l.IsSplit() {
+			list.Starts = append(list.Starts, query.FindPageAt(hit.Position))
+		}
 	}
 	return list, err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/handle"
@@ -179,7 +180,9 @@ func (l *Leader) ListTimers(_ context.Context, request *apipb.TimersRequest) (*a
 		}
 		if listed != nil {
 			listed.Handle = signer.Timer(pending.Topic, pending.Position, listed.MessageId)
-			list.Timers = append(list.Timers, listed)
+			if list.Timers = append(list.Timers, listed); l.IsSplit() {
+				list.Starts = append(list.Starts, query.TimerPageAt(pending))
+			}
 		}
 	}
 	return list, nil

@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
@@ -49,7 +50,9 @@ func (l *Leader) ListTransactions(_ context.Context, request *apipb.Transactions
 	list, signer := &apipb.TransactionList{NextPage: next}, l.signer("", "")
 	for _, open := range page {
 		open.TransactionId = signer.Transaction(open.TopicID, open.Position)
-		list.Transactions = append(list.Transactions, withProducerGroup(open.Transaction))
+		if list.Transactions = append(list.Transactions, withProducerGroup(open.Transaction)); l.IsSplit() {
+			list.Starts = append(list.Starts, query.TransactionPageAt(open.Position))
+		}
 	}
 	return list, err
 }
