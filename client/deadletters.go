@@ -3,10 +3,10 @@ package client
 import (
 	"context"
 	"iter"
-	"strconv"
 
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/letters"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -14,13 +14,7 @@ import (
 // that it came from, and the last Attempt that failed.
 func (a Admin) DeadLetters(ctx context.Context, group string) iter.Seq2[*Delivery, error] {
 	return paged(func(page string) ([]*apipb.Delivery, string, error) {
-		from, _ := strconv.ParseUint(page, 10, 64) // The first page is empty.
-		list, err := a.api.ListDeadLetters(ctx, &apipb.DeadLettersRequest{Group: group, FromOffset: from})
-		letters := list.GetDeliveries()
-		if len(letters) == 0 {
-			return nil, "", err
-		}
-		return letters, strconv.FormatUint(letters[len(letters)-1].Offset+1, 10), nil
+		return letters.List(ctx, a.api, group, page, 0)
 	}, func(wire *apipb.Delivery) *Delivery {
 		letter := deliveryOf(wire)
 		if origin := wire.Origin; origin != nil {

@@ -86,7 +86,7 @@ type Matcher struct {
 	from, to        int64
 }
 
-// NewMatcher prepares a filter that has passed Check. It leaves end_offset to the caller.
+// NewMatcher prepares a filter that has passed Check. It leaves the ends and the shard to the caller.
 func NewMatcher(filter *apipb.DeadLetterFilter) *Matcher {
 	filter = cmp.Or(filter, &apipb.DeadLetterFilter{})
 	m := &Matcher{

@@ -19,6 +19,7 @@ type Stuck struct {
 	// The rest narrow the choice, and may be unset. Offset tells apart messages that share an id.
 	Topic, ClientID string
 	Offset          *int64
+	Shard           *uint32
 }
 
 // Skip dead-letters a message for a group, wherever it waits. It is idempotent.
@@ -38,7 +39,10 @@ func Skip(ctx context.Context, admin apipb.AdminClient, stuck Stuck) (views.Skip
 	view.MessageID = all.Primary().GetDelivery().GetMessage().GetId()
 	for _, found := range all.unfinishedBy(stuck.Group, stuck.ClientID) {
 		view.Topic, view.Repeat = found.GetDelivery().GetTopic(), false
-		request := &apipb.SkipRequest{Topic: view.Topic, Group: stuck.Group, ClientId: stuck.ClientID, TopicOffset: found.GetTopicOffset(), MessageId: view.MessageID}
+		request := &apipb.SkipRequest{
+			Topic: view.Topic, Group: stuck.Group, ClientId: stuck.ClientID,
+			TopicOffset: found.GetTopicOffset(), Shard: views.ShardOf(found.Delivery), MessageId: view.MessageID,
+		}
 		if _, err := admin.SkipMessage(ctx, request); err != nil {
 			return view, err
 		}
@@ -49,23 +53,37 @@ func Skip(ctx context.Context, admin apipb.AdminClient, stuck Stuck) (views.Skip
 	return view, err
 }
 
-// SkipCopy is Skip for the one copy at an offset of the topic.
+// SkipCopy is Skip for the one copy at an offset of the topic. It needs a shard only if several have that id at that offset.
 func SkipCopy(ctx context.Context, admin apipb.AdminClient, stuck Stuck, topicOffset uint64) (views.Skipped, error) {
 	view := views.Skipped{MessageID: stuck.ID, Topic: stuck.Topic, Group: stuck.Group, Skipped: true}
+	request := &apipb.SkipRequest{Topic: stuck.Topic, Group: stuck.Group, ClientId: stuck.ClientID, MessageId: stuck.ID, TopicOffset: topicOffset, Shard: stuck.Shard}
 	for message, err := range ByID(ctx, admin, stuck.ID, stuck.Topic) {
-		if err != nil { // The look-up only tells a repeat, and the skip gives the better refusal.
+		if err != nil { // The skip gives the better refusal.
+			request.Shard = stuck.Shard
 			break
 		}
 		at := slices.IndexFunc(message, func(found *apipb.Found) bool {
-			return found.GetDelivery().GetTopic() == stuck.Topic && found.TopicOffset != nil && *found.TopicOffset == topicOffset
+			return found.GetDelivery().GetTopic() == stuck.Topic && found.TopicOffset != nil && *found.TopicOffset == topicOffset && stuck.allowsShardOf(found)
 		})
-		if at >= 0 { // A skip of a finished copy succeeds only if that was dead-lettered.
-			view.Repeat = !slices.ContainsFunc(statusesFor(message[at], stuck.Group, stuck.ClientID), isUnfinished)
+		if at < 0 {
+			continue
+		} else if request.Shard != stuck.Shard { // That is the second, and the skip asks for the shard.
+			request.Shard = nil
 			break
 		}
+		// A skip of a finished copy succeeds only if that was dead-lettered.
+		view.Repeat = !slices.ContainsFunc(statusesFor(message[at], stuck.Group, stuck.ClientID), isUnfinished)
+		if stuck.Shard != nil || !message[at].Delivery.Sharded {
+			break
+		}
+		request.Shard = views.ShardOf(message[at].Delivery)
 	}
-	_, err := admin.SkipMessage(ctx, &apipb.SkipRequest{Topic: stuck.Topic, Group: stuck.Group, ClientId: stuck.ClientID, MessageId: stuck.ID, TopicOffset: topicOffset})
+	_, err := admin.SkipMessage(ctx, request)
 	return view, err
+}
+
+func (s Stuck) allowsShardOf(found *apipb.Found) bool {
+	return s.Shard == nil || *s.Shard == found.GetDelivery().GetShard()
 }
 
 // mostNamed is how many of the messages that share an id a refusal lists.
@@ -84,7 +102,7 @@ func choose(matches iter.Seq2[Copies, error], stuck Stuck) (chosen Copies, _ err
 			return nil, err
 		}
 		primary := match.Primary()
-		if stuck.Offset != nil && (primary.TopicOffset == nil || *primary.TopicOffset != uint64(*stuck.Offset)) {
+		if !stuck.allowsShardOf(primary) || stuck.Offset != nil && (primary.TopicOffset == nil || *primary.TopicOffset != uint64(*stuck.Offset)) {
 			continue
 		}
 		if newest == nil {
@@ -97,13 +115,18 @@ func choose(matches iter.Seq2[Copies, error], stuck Stuck) (chosen Copies, _ err
 			places = append(places, "and more")
 			break
 		}
-		chosen, places = match, append(places, fmt.Sprintf("%s at offset %d", fault.Quote(primary.GetDelivery().GetTopic()), primary.GetTopicOffset()))
+		offset := views.FormatOffset(primary.GetTopicOffset(), views.ShardOf(primary.Delivery))
+		chosen, places = match, append(places, fmt.Sprintf("%s at offset %s", fault.Quote(primary.GetDelivery().GetTopic()), offset))
 	}
 	switch id := fault.Quote(stuck.ID); {
 	case len(places) == 1:
 		return chosen, nil
+	case len(places) > 1 && chosen.Primary().Delivery.GetSharded():
+		return nil, fault.New(apipb.Code_BAD_REQUEST, "several messages have the id %s, newest first: in %s; choose one with --topic, --offset and --shard", id, strings.Join(places, ", "))
 	case len(places) > 1:
 		return nil, fault.New(apipb.Code_BAD_REQUEST, "several messages have the id %s, newest first: in %s; choose one with --topic and --offset", id, strings.Join(places, ", "))
+	case newest == nil && stuck.Shard != nil:
+		return nil, fault.New(apipb.Code_BAD_REQUEST, "no message with the id %s is at that place on shard %d; leave out --offset and --shard to see where they are", id, *stuck.Shard)
 	case newest == nil:
 		return nil, fault.New(apipb.Code_BAD_REQUEST, "no message with the id %s is at offset %d; leave out --offset to see where they are", id, *stuck.Offset)
 	case !isStored(newest.Primary()):

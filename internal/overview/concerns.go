@@ -21,10 +21,10 @@ const (
 
 // A Concern is something that needs attention.
 type Concern struct {
-	Kind     string `json:"kind" enum:"no_cluster,no_leader,no_figures,node,behind,growing,dead_letters,late_timers,paused_timers,transactions,past_retention"`
+	Kind     string `json:"kind" enum:"no_cluster,no_leader,no_figures,node,shard,behind,growing,dead_letters,late_timers,paused_timers,transactions,past_retention"`
 	Severity string `json:"severity" enum:"critical,warning"`
 	Text     string `json:"text"`
-	Name     string `json:"name,omitempty" doc:"The node, group or topic that the text names."`
+	Name     string `json:"name,omitempty" doc:"The node, shard, group or topic that the text names."`
 	Others   uint64 `json:"others,omitempty" doc:"How many more have the same trouble."`
 }
 
@@ -39,6 +39,8 @@ func ofNodes(status *apipb.ClusterStatusResponse) (concerns []Concern) {
 		return []Concern{{Kind: "no_cluster", Severity: critical, Text: "This node is in no cluster yet. Run `ferry cluster init` on it, or `ferry cluster join` on a member."}}
 	case status.WaitingFor != "":
 		concerns = append(concerns, Concern{Kind: "no_cluster", Severity: critical, Text: "This node has not joined its cluster yet. It is waiting for " + status.WaitingFor + "."})
+	case status.Leader == "" && len(status.Shards) > 0:
+		concerns = append(concerns, Concern{Kind: "no_leader", Severity: critical, Text: "The catalog has no leader. No topic, group, user or setting can be made or changed until a majority of its voters can reach one another."})
 	case status.Leader == "":
 		concerns = append(concerns, Concern{Kind: "no_leader", Severity: critical, Text: "There is no leader. Nothing is sent or delivered until a majority of the nodes can reach one another."})
 	}

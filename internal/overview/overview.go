@@ -35,6 +35,8 @@ type Figures struct {
 	Holders       TopTopics         `json:"holders" doc:"The topics that keep unfinished messages, the most bytes first."`
 	PastRetention TopTopics         `json:"past_retention" doc:"Those that keep them past the retention, the longest first."`
 	Transactions  OpenTransactions  `json:"transactions"`
+
+	MissingShards []views.MissingShard `json:"missing_shards,omitempty" doc:"These did not answer, so the figures leave out what they hold."`
 }
 
 // TopGroups is how many groups have something in common, and the first five.
@@ -89,17 +91,20 @@ func Fetch(ctx context.Context, admin apipb.AdminClient, clientsUseTLS bool) (Ov
 	}
 	overview := Overview{Cluster: views.NewCluster(status, clientsUseTLS)}
 	concerns := ofNodes(status)
-	if status.Leader != "" {
+	var missing []views.MissingShard
+	// Shards give their figures whether or not the catalog has a leader.
+	if status.Leader != "" || len(status.Shards) > 0 {
 		switch reply, err := askLeader(ctx, admin); {
 		case err == nil:
 			overview.Figures = newFigures(reply)
-			concerns = append(concerns, ofFigures(overview.Figures)...)
+			concerns, missing = append(concerns, ofFigures(overview.Figures)...), overview.Figures.MissingShards
 		case ctx.Err() != nil, fault.CodeOf(err) == apipb.Code_UNAUTHENTICATED:
 			return Overview{}, err
 		default:
 			concerns = append(concerns, Concern{Kind: "no_figures", Severity: warning, Text: "The leader gave no figures: " + err.Error() + "."})
 		}
 	}
+	concerns = append(ofShards(status.Shards, missing), concerns...)
 	overview.Well, overview.Attention = len(concerns) == 0, gravestFirst(concerns)
 	return overview, nil
 }
@@ -123,7 +128,8 @@ func newFigures(reply *apipb.OverviewResponse) *Figures {
 		Backlogs: newTopGroups(reply.Backlogs), Behind: newTopGroups(reply.Behind), Growing: newTopGroups(reply.Growing), DeadLetters: newTopGroups(reply.DeadLetters),
 		LateTimers: newTopTopics(reply.LateTimers), PausedTimers: newTopTopics(reply.PausedTimers),
 		Holders: newTopTopics(reply.Holders), PastRetention: newTopTopics(reply.PastRetention),
-		Transactions: OpenTransactions{open.GetUndecided(), open.GetParked(), open.GetOldTopic(), open.GetOldAgeMs()},
+		Transactions:  OpenTransactions{open.GetUndecided(), open.GetParked(), open.GetOldTopic(), open.GetOldAgeMs()},
+		MissingShards: views.NewMissingShards(reply.Missing),
 	}
 }
 

@@ -31,5 +31,9 @@ func (d DeadLetter) Cells() []any {
 	if d.ClientID != "" {
 		attempts = fmt.Sprintf("%d by %s", d.Attempts, d.ClientID)
 	}
-	return append([]any{d.MessageID, d.Offset, d.OriginTopic, attempts}, d.ContentCells()...)
+	var offset any = d.Offset
+	if d.Shard != nil {
+		offset = FormatOffset(d.Offset, d.Shard)
+	}
+	return append([]any{d.MessageID, offset, d.OriginTopic, attempts}, d.ContentCells()...)
 }

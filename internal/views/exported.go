@@ -27,14 +27,15 @@ type ExportedLetter struct {
 
 // LetterSource says which dead letter a line was. A send keeps only Flag and Gzip.
 type LetterSource struct {
-	MessageID   string `json:"message_id"`
-	Offset      uint64 `json:"offset"`
-	OriginTopic string `json:"origin_topic"`
-	Attempts    uint32 `json:"attempts"`
-	ClientID    string `json:"client_id,omitempty"`
-	VisibleAt   string `json:"visible_at"`
-	Flag        int32  `json:"flag,omitempty"`
-	Gzip        bool   `json:"gzip,omitempty" doc:"The body is still compressed, since it is damaged, or too large to send otherwise."`
+	MessageID   string  `json:"message_id"`
+	Offset      uint64  `json:"offset"`
+	Shard       *uint32 `json:"shard,omitempty"`
+	OriginTopic string  `json:"origin_topic"`
+	Attempts    uint32  `json:"attempts"`
+	ClientID    string  `json:"client_id,omitempty"`
+	VisibleAt   string  `json:"visible_at"`
+	Flag        int32   `json:"flag,omitempty"`
+	Gzip        bool    `json:"gzip,omitempty" doc:"The body is still compressed, since it is damaged, or too large to send otherwise."`
 }
 
 // NewExportedLetter converts from the admin API.
@@ -44,7 +45,7 @@ func NewExportedLetter(delivery *apipb.Delivery) ExportedLetter {
 		Tag: message.Tag, Keys: message.Keys, Properties: message.Properties,
 		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority,
 		DeadLetter: LetterSource{
-			MessageID: message.Id, Offset: delivery.Offset, OriginTopic: origin.GetTopic(), Attempts: origin.GetAttempts(), ClientID: origin.GetClientId(),
+			MessageID: message.Id, Offset: delivery.Offset, Shard: ShardOf(delivery), OriginTopic: origin.GetTopic(), Attempts: origin.GetAttempts(), ClientID: origin.GetClientId(),
 			VisibleAt: units.FormatTime(delivery.VisibleMs), Flag: message.Flag, Gzip: message.Gzip,
 		},
 	}

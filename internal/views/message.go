@@ -1,6 +1,7 @@
 package views
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -15,6 +16,7 @@ type Message struct {
 	MessageID  string            `json:"message_id"`
 	Topic      string            `json:"topic"`
 	Offset     uint64            `json:"offset"`
+	Shard      *uint32           `json:"shard,omitempty" doc:"In a cluster of shards: the one that holds it, in which its offsets count."`
 	Body       *string           `json:"body,omitempty"`
 	BodyBase64 string            `json:"body_base64,omitempty"`
 	Compressed bool              `json:"compressed,omitempty"`
@@ -46,7 +48,7 @@ func newPreview(delivery *apipb.Delivery, maxBody int) Message {
 		message = new(apipb.Message)
 	}
 	view := Message{
-		MessageID: message.Id, Topic: delivery.Topic, Offset: delivery.Offset,
+		MessageID: message.Id, Topic: delivery.Topic, Offset: delivery.Offset, Shard: ShardOf(delivery),
 		Tag: message.Tag, Keys: OrEmpty(message.Keys), Properties: map[string]string{},
 		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority, Flag: message.Flag,
 		StoredAt: units.FormatTime(delivery.StoredMs), VisibleAt: units.FormatTime(delivery.VisibleMs),
@@ -57,6 +59,22 @@ func newPreview(delivery *apipb.Delivery, maxBody int) Message {
 	}
 	view.setBody(message, maxBody)
 	return view
+}
+
+// ShardOf is nil until the cluster has been split.
+func ShardOf(delivery *apipb.Delivery) *uint32 {
+	if !delivery.GetSharded() {
+		return nil
+	}
+	return new(delivery.Shard)
+}
+
+// FormatOffset writes an offset with its shard, if it has one.
+func FormatOffset(offset uint64, shard *uint32) string {
+	if shard == nil {
+		return strconv.FormatUint(offset, 10)
+	}
+	return fmt.Sprintf("%d (shard %d)", offset, *shard)
 }
 
 // PriorityCell returns the priority, or "" for none.

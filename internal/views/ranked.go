@@ -155,6 +155,20 @@ func (t GroupTotals) String() string {
 
 func counted(count uint64, noun string) string { return units.Count(int64(count), noun) }
 
+// MissingShard is a shard that gave no figures.
+type MissingShard struct {
+	Shard uint32 `json:"shard"`
+	Error string `json:"error"`
+}
+
+// NewMissingShards returns nil for none.
+func NewMissingShards(missing []*apipb.MissingShard) (shards []MissingShard) {
+	for _, one := range missing {
+		shards = append(shards, MissingShard{one.Shard, one.Fault.GetMessage()})
+	}
+	return shards
+}
+
 // History is the last hour of backlog and rates.
 type History struct {
 	Start    string     `json:"start,omitempty" doc:"When the first step began: an hour ago, or when the topic or group was created."`
@@ -163,12 +177,17 @@ type History struct {
 	InRate   []*float64 `json:"in_rate" doc:"Messages a second that became visible in the topics or, for a group, to it."`
 	OutRate  []*float64 `json:"out_rate" doc:"Messages a second that the groups acked, dead-lettered or filtered out."`
 	Averaged bool       `json:"averaged" doc:"Some rates are means over several steps, since very many topics and groups were active."`
+
+	MissingShards []uint32 `json:"missing_shards,omitempty" doc:"No node that has one of these shards answered, so every step is a gap."`
 }
 
 // NewHistory converts from the admin API.
 func NewHistory(history *apipb.HistoryResponse) History {
 	count := len(history.Points)
-	view := History{StepMs: history.StepMs, Averaged: history.Coarse, Backlog: make([]*uint64, count), InRate: make([]*float64, count), OutRate: make([]*float64, count)}
+	view := History{
+		StepMs: history.StepMs, Averaged: history.Coarse, MissingShards: history.MissingShards,
+		Backlog: make([]*uint64, count), InRate: make([]*float64, count), OutRate: make([]*float64, count),
+	}
 	if count > 0 {
 		view.Start = units.FormatTime(history.StartMs)
 	}

@@ -2,17 +2,19 @@ package httpapi
 
 import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/units"
 	"github.com/ferrymq/ferry/internal/views"
 )
 
 type browseRequest struct {
 	TopicPath
-	From        instant   `query:"from" doc:"Only those that entered the topic at this time or later."`
-	To          instant   `query:"to" doc:"Only those that entered it at this time or earlier."`
-	LiteTopic   narrowing `query:"lite_topic" doc:"Only those of this lite topic."`
-	Offset      offset    `query:"offset" doc:"Only the one at this offset of the topic, or of lite_topic if that is given."`
-	NewestFirst bool      `query:"newest_first"`
+	From        instant     `query:"from" doc:"Only those that entered the topic at this time or later."`
+	To          instant     `query:"to" doc:"Only those that entered it at this time or earlier."`
+	LiteTopic   narrowing   `query:"lite_topic" doc:"Only those of this lite topic."`
+	Offset      offset      `query:"offset" doc:"Only the one at this offset of the topic, or of lite_topic if that is given."`
+	Shard       shardNumber `query:"shard" doc:"Only those on this shard. In a topic of several, offset needs it or lite_topic."`
+	NewestFirst bool        `query:"newest_first"`
 	Paging
 	Preview
 }
@@ -26,6 +28,15 @@ func (wholeOffset) parse(text string) (uint64, error) {
 	return uint64(number), err
 }
 func (wholeOffset) examples() ([]string, bool) { return []string{"0"}, false }
+
+type shardNumber = parsed[uint32, wholeShard]
+
+type wholeShard struct{}
+
+func (wholeShard) parse(text string) (uint32, error) {
+	return units.ParseNumber[uint32](text, 0, shardid.Limit-1)
+}
+func (wholeShard) examples() ([]string, bool) { return []string{"0"}, false }
 
 type browsedList struct {
 	Messages lazyList[views.Browsed] `json:"messages"`
@@ -45,7 +56,7 @@ func listMessages(c *call, in *browseRequest) (browsedList, error) {
 		return browsedList{}, err
 	}
 	page, err := c.admin.BrowseMessages(c, &apipb.BrowseRequest{
-		Topic: in.Topic, FromMs: in.From.value, ToMs: in.To.value, LiteTopic: in.LiteTopic.or(""), Offset: in.Offset.value,
+		Topic: in.Topic, FromMs: in.From.value, ToMs: in.To.value, LiteTopic: in.LiteTopic.or(""), Offset: in.Offset.value, Shard: in.Shard.value,
 		NewestFirst: in.NewestFirst, Page: in.Page, Limit: in.Limit,
 	})
 	if err != nil {

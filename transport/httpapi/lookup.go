@@ -32,6 +32,7 @@ type skipRequest struct {
 		ClientID    narrowing `json:"client_id,omitzero" doc:"Skip it only for this client of a broadcast group."`
 		Offset      *int64    `json:"offset,omitempty" doc:"Which message, if clients gave the id to several."`
 		TopicOffset *uint64   `json:"topic_offset,omitempty" doc:"With topic, to skip only one copy: a topic_offset or a blocked_by_offset from /v1/messages."`
+		Shard       *uint32   `json:"shard,omitempty" doc:"Look only on this shard."`
 	}
 }
 
@@ -62,7 +63,7 @@ func findMessages(c *call, in *searchRequest) (list foundList, _ error) {
 
 func skipMessage(c *call, in *skipRequest) (views.Skipped, error) {
 	body := &in.Body
-	stuck := lookup.Stuck{ID: body.MessageID, Group: in.Group, Topic: body.Topic.or(""), ClientID: body.ClientID.or(""), Offset: body.Offset}
+	stuck := lookup.Stuck{ID: body.MessageID, Group: in.Group, Topic: body.Topic.or(""), ClientID: body.ClientID.or(""), Offset: body.Offset, Shard: body.Shard}
 	switch {
 	case body.TopicOffset == nil:
 		return lookup.Skip(c, holdingAdmin{c.admin, c}, stuck)

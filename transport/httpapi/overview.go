@@ -14,12 +14,13 @@ type Matching struct {
 
 // Ordered ends the reply of a sorted list.
 type Ordered struct {
-	OrderedAt string `json:"ordered_at,omitempty" doc:"When the order was taken. Later pages keep the order of the first, and have present figures. If it differs from the last page's, that order was lost: start again."`
+	OrderedAt     string               `json:"ordered_at,omitempty" doc:"When the order was taken. Later pages keep the order of the first, and have present figures. If it differs from the last page's, that order was lost: start again."`
+	MissingShards []views.MissingShard `json:"missing_shards,omitempty" doc:"These did not answer. The order, the rows and the totals leave out what they hold."`
 	More
 }
 
 func newOrdered(ranking *apipb.Ranking) Ordered {
-	ordered := Ordered{More: More{ranking.GetNextPage()}}
+	ordered := Ordered{MissingShards: views.NewMissingShards(ranking.GetMissing()), More: More{ranking.GetNextPage()}}
 	if ranking.GetOrderedMs() != 0 {
 		ordered.OrderedAt = units.FormatTime(ranking.OrderedMs)
 	}

@@ -1,6 +1,7 @@
 package cmdutil
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -55,6 +56,7 @@ func (r *Ranked) Print(env *Env, list Lister, fetch fetchRanked) error {
 		fetch = eachOnce(fetch)
 	}
 	var totals fmt.Stringer
+	var missing *apipb.Fault
 	list.Next = PagedByToken(func(page string, atMost uint32) ([]Row, string, error) {
 		r.request.Page, r.request.Limit = page, atMost
 		rows, ranking, err := fetch(&r.request)
@@ -63,11 +65,17 @@ func (r *Ranked) Print(env *Env, list Lister, fetch fetchRanked) error {
 		} else if ranking.GetGroups().GetGroups() > 0 {
 			totals = views.NewGroupTotals(ranking.Groups)
 		}
+		for _, shard := range ranking.GetMissing() {
+			missing = cmp.Or(missing, shard.Fault)
+		}
 		return views.Each(rows, func(row RankedRow) Row { return row }), ranking.GetNextPage(), err
 	})
 	err := env.List(r.limit, list)
 	if err == nil && totals != nil && !env.JSON {
 		env.Note("%s.", totals)
+	}
+	if err == nil && missing != nil {
+		return fmt.Errorf("the list leaves out what a shard holds, since it did not answer: %w", fault.Decode(missing))
 	}
 	return err
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -106,4 +108,10 @@ func PrintShardTroubles(linef func(string, ...any), shards []*apipb.Shard, drain
 	for _, node := range draining {
 		linef("%s leaves the cluster once its replicas have moved.", node)
 	}
+}
+
+// AddShardFlag adds a --shard that narrows what a command is about.
+func (env *Env) AddShardFlag(cmd *cobra.Command, shard **uint32, usage string) {
+	ShardNumber.OptionalVar(cmd.Flags(), shard, "shard", usage)
+	CompleteFlag(cmd, "shard", env.CompleteNames(ShardIDs))
 }

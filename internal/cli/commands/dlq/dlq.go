@@ -52,14 +52,10 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 
 // allLetters pages with the call that every release knows, so that it works during a rolling upgrade.
 func allLetters(ctx context.Context, cluster *adminclient.Client, group string) func(atMost uint32) ([]cmdutil.Row, error) {
-	var from uint64
-	return func(atMost uint32) ([]cmdutil.Row, error) {
-		page, err := cluster.ListDeadLetters(ctx, &apipb.DeadLettersRequest{Group: group, FromOffset: from, Limit: atMost})
-		for _, delivery := range page.GetDeliveries() {
-			from = delivery.Offset + 1
-		}
-		return cmdutil.RowsOf(page.GetDeliveries(), views.NewDeadLetter), err
-	}
+	return cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
+		list, next, err := letters.List(ctx, cluster, group, page, atMost)
+		return cmdutil.RowsOf(list, views.NewDeadLetter), next, err
+	})
 }
 
 func exportCommand(env *cmdutil.Env) *cobra.Command {

@@ -24,6 +24,7 @@ func addFilterFlags(env *cmdutil.Env, cmd *cobra.Command) *filterFlags {
 	f, flags := new(filterFlags), cmd.Flags()
 	flags.StringArrayVar(&f.ids, "id", nil, "only those with this message `ID`, which several can share; repeat for more")
 	flags.StringArrayVar(&f.offsets, "offset", nil, "only the one at offset `N` of the queue; repeat for more")
+	env.AddShardFlag(cmd, &f.rest.Shard, "only those on this shard, which --offset needs if there are several")
 	flagtype.Text("KEY").OptionalVar(flags, &f.rest.Key, "key", "only those with this key")
 	flagtype.Text("TAG").OptionalVar(flags, &f.rest.Tag, "tag", "only those with this tag")
 	flagtype.Text("TOPIC").OptionalVar(flags, &f.rest.OriginTopic, "topic", "only those that came from this topic")

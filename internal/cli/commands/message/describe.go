@@ -63,7 +63,7 @@ func describeMessage(out *output.Printer, f views.Found) {
 		table.Print()
 		return
 	case f.VisibleAt != nil:
-		table.Row("State", fmt.Sprintf("visible since %s, at offset %d", *f.VisibleAt, *f.Offset))
+		table.Row("State", fmt.Sprintf("visible since %s, at offset %s", *f.VisibleAt, views.FormatOffset(*f.Offset, f.Shard)))
 	case f.TransactionID != "":
 		table.Row("State", "half: no group sees it until its transaction "+f.TransactionID+" is committed")
 	default:

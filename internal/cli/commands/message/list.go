@@ -28,6 +28,7 @@ when it fires, and a transaction when it commits. Looking changes nothing.`,
 	flagtype.Time.OptionalVar(cmd.Flags(), &request.FromMs, "from", "only those that entered the topic at this time or later, as in 2030-01-31T09:00:00Z")
 	flagtype.Time.OptionalVar(cmd.Flags(), &request.ToMs, "to", "only those that entered it at this time or earlier")
 	flagtype.NonEmpty("NAME", "the name is empty; give a lite topic's").Var(cmd.Flags(), &request.LiteTopic, "lite-topic", "", "only those of this lite topic")
+	env.AddShardFlag(cmd, &request.Shard, "only those on this shard")
 	cmd.Flags().BoolVar(&request.NewestFirst, "newest-first", false, "start with the newest")
 	cmdutil.AddLimitFlag(cmd, &limit)
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
@@ -36,7 +37,7 @@ when it fires, and a transaction when it commits. Looking changes nothing.`,
 		}
 		request.Topic = args[0]
 		none := "The topic has no messages."
-		if request.FromMs != nil || request.ToMs != nil || request.LiteTopic != "" {
+		if request.FromMs != nil || request.ToMs != nil || request.LiteTopic != "" || request.Shard != nil {
 			none = "No message matches."
 		}
 		return env.List(limit, cmdutil.Lister{

@@ -19,7 +19,7 @@ import (
 var nextSteps = map[string]string{
 	"behind": "ferry group list --sort age", "growing": "ferry group list --sort growth", "dead_letters": "ferry group list --sort dead-letters",
 	"late_timers": "ferry topic list --sort timers", "paused_timers": "ferry timer resume", "transactions": "ferry txn list",
-	"past_retention": "ferry topic describe",
+	"past_retention": "ferry topic describe", "shard": "ferry shard list",
 }
 
 // Command returns `ferry overview`.
@@ -70,6 +70,9 @@ func printOverview(out *output.Printer, view overview.Overview) {
 	out.Linef("")
 	out.Linef("%s.", figures.Topics)
 	out.Linef("%s.", figures.Groups)
+	for _, missing := range figures.MissingShards {
+		out.Linef("Without shard %d, which did not answer.", missing.Shard)
+	}
 	if figures.PartlyHidden {
 		out.Linef("As of %s, and only what your grants show.", figures.AsOf)
 	} else {
