@@ -72,7 +72,7 @@ export function skipButton(message, fate) {
     text: h('p', {}, 'Message ', code(id), named || ' ', 'goes to the dead letters of ', code(group), clientId && [' for ', code(clientId), ' alone'],
       ', and any that wait behind it go ahead of it.', blocked && [' Message ', code(message.message_id), ' is not skipped, and keeps its place in line.']),
   }, async () => {
-    const { repeat } = await call('skip-message', { topic, group, client_id: clientId, topic_offset: offset, message_id: id });
+    const { repeat } = await call('skip-message', { topic, group, client_id: clientId, topic_offset: offset, shard: message.shard, message_id: id });
     return repeat ? `${group} had already dead-lettered ${id}, so nothing changed.` : `Moved ${id} to the dead letters of ${group}.`;
   }));
 }

@@ -3,6 +3,7 @@ import { call } from './api.js';
 import { moment, plural } from './format.js';
 import { PAGE, card, empty, filter, pager, sortHead, stats } from './parts.js';
 import { amended } from './route.js';
+import { missingNotice } from './sharding.js';
 
 /**
  * @import { Child } from './dom.js'
@@ -36,12 +37,12 @@ export const GROUPS = {
  * @param {Visit} visit
  * @param {Catalog<Item, Totals>} catalog
  * @param {{ title: string, having?: string, first?: string, above?: (items: Item[]) => Child, sums?: (totals: Totals) => Record<string, Child>,
- *   rows: (items: Item[], by: By) => Child, none: Child }} list first is the order until another is chosen
+ *   rows: (items: Item[], by: By, lacking: boolean) => Child, none: Child }} list first is the order until another is chosen, and lacking says that a shard did not answer
  * @returns {Promise<Page>}
  */
 export async function catalogPage(visit, { noun, sorts, list }, { title, having, first = 'name', above, sums, rows, none }) {
   const { signal, query: { page, sort: asked = '' } } = visit, match = visit.query.match?.trim(), sort = Object.hasOwn(sorts, asked) ? asked : first;
-  const { items, count, totals, next_page: nextPage, ordered_at: orderedAt } = await list({ sort, match, having, page, limit: PAGE }, signal);
+  const { items, count, totals, next_page: nextPage, ordered_at: orderedAt, missing_shards: missing } = await list({ sort, match, having, page, limit: PAGE }, signal);
   /** @type {By} */
   const by = (label, key) => sortHead(label, amended(visit, { sort: key, page: '' }), key === sort && (key === 'name' ? 'ascending' : 'descending'));
   const unmatched = empty('Nothing matches', page ? 'The list now ends before this page.' : `None here has “${match}” in its name.`);
@@ -49,8 +50,9 @@ export async function catalogPage(visit, { noun, sorts, list }, { title, having,
   const summary = items.length > 0 && (count === undefined ? order : `${count > items.length ? `${items.length} of ` : ''}${plural(count, noun)}, ${order}`);
   return { body: [
     above?.(items),
-    totals && sums && stats(sums(totals)),
+    missingNotice(missing),
+    !missing && totals && sums && stats(sums(totals)),
     card(title, filter(visit, 'match', 'Name contains'),
-      items.length > 0 ? rows(items, by) : match || page ? unmatched : none, pager(visit, nextPage ? { page: nextPage } : undefined, summary)),
+      items.length > 0 ? rows(items, by, Boolean(missing)) : missing ? empty('None on the shards that answer') : match || page ? unmatched : none, pager(visit, nextPage ? { page: nextPage } : undefined, summary)),
   ] };
 }

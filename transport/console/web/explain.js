@@ -138,7 +138,7 @@ export function explainFate(message, fate, group) {
     case 'dead_lettered':
       return {
         tone: 'bad', state: 'dead-lettered', why: [redriven, 'It went to the ', link('dead-letters', fate.group, 'dead letters'), '.'],
-        remedies: fate.dead_letter_offset !== undefined && redriveButton(fate.group, { id: message.message_id, offset: fate.dead_letter_offset, keys: message.keys, from: topic }),
+        remedies: fate.dead_letter_offset !== undefined && redriveButton(fate.group, { id: message.message_id, offset: fate.dead_letter_offset, shard: message.shard, keys: message.keys, from: topic }),
       };
     case 'deleted':
       return { tone: 'plain', state: 'deleted', why: 'It was dead-lettered, and its dead letter has been deleted.' };

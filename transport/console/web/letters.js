@@ -5,13 +5,14 @@ import { h } from './dom.js';
 import { download } from './download.js';
 import { count, plural } from './format.js';
 import { PAGE, button, chips, code, messageLink } from './parts.js';
+import { offsetText } from './sharding.js';
 
 /**
  * @import { Consent } from './dialog.js'
  * @import { Child } from './dom.js'
- * @typedef {{ id: string, offset: number, keys?: string[], from?: string }} Letter Several can share an id, so its offset in the queue names it.
+ * @typedef {{ id: string, offset: number, shard?: number, keys?: string[], from?: string }} Letter Several can share an id, so its offset and its shard name it.
  * @typedef {Partial<Record<'id' | 'key' | 'tag' | 'topic' | 'text' | 'from' | 'to', string>>} Search
- * @typedef {Omit<Search, 'id'> & { id?: string[], offset?: number[], end_offset?: number }} Filter The query of the routes that read.
+ * @typedef {Omit<Search, 'id'> & { id?: string[], offset?: number[], shard?: number, end_offset?: number, end_offsets?: string }} Filter The query of the routes that read.
  * @typedef {{ filters: Filter[], total: number, subject: Child, only?: Letter }} Selection
  * @typedef {{ verb: string, did: string, final?: boolean, effect(group: string): Child, start(job: Job): (consent: Consent) => Promise<Child> }} Action
  * @typedef {Selection & { group: string, did: string, answerLost?: boolean }} Job
@@ -82,9 +83,9 @@ function outcome({ total, did, only, answerLost }, done, stranded) {
  */
 function sweep(route, job) {
   let stranded = 0;
-  const run = pages(job, async ({ id: ids, offset: offsets, end_offset: end, ...search }, page) => {
+  const run = pages(job, async ({ id: ids, offset: offsets, end_offset: end, end_offsets: ends, ...search }, page) => {
     const all = !ids && Object.values(search).every((value) => value === undefined);
-    const swept = await call(route, { group: job.group, ...search, ids, offsets, end_offset: end, all, page }).catch((error) => {
+    const swept = await call(route, { group: job.group, ...search, ids, offsets, end_offset: end, end_offsets: ends, all, page }).catch((error) => {
       job.answerLost ||= refused(error, 'OUTCOME_UNKNOWN', 'UNREACHABLE');
       throw error;
     });
@@ -120,15 +121,17 @@ function save(job) {
  */
 function listed(letters) {
   // The ids keep an offset from naming another letter, in a group that was deleted and made again.
-  const filters = [], sorted = letters.toSorted((a, b) => a.offset - b.offset);
-  while (sorted.length > 0) {
-    const some = sorted.splice(0, PAGE);
-    filters.push({ id: some.map(({ id }) => id), offset: some.map(({ offset }) => offset) });
+  const filters = [];
+  for (const [shard, sorted] of Map.groupBy(letters.toSorted((a, b) => a.offset - b.offset), (letter) => letter.shard)) {
+    while (sorted.length > 0) {
+      const some = sorted.splice(0, PAGE);
+      filters.push({ id: some.map(({ id }) => id), offset: some.map(({ offset }) => offset), shard });
+    }
   }
   if (letters.length > 1) return { filters, total: letters.length, subject: `The ${count(letters.length)} selected dead letters` };
-  const [{ id, offset, keys = [], from }] = letters;
+  const [{ id, offset, shard, keys = [], from }] = letters;
   return { filters, total: 1, only: letters[0],
-    subject: ['Message ', code(id), keys.length > 0 && [' with the key ', chips(keys)], from && [' from ', code(from)], `, at offset ${offset}, and no other,`] };
+    subject: ['Message ', code(id), keys.length > 0 && [' with the key ', chips(keys)], from && [' from ', code(from)], `, at offset ${offsetText(offset, shard)}, and no other,`] };
 }
 
 /**
@@ -140,11 +143,12 @@ function listed(letters) {
  */
 async function matching(group, search, { closed, report }) {
   const filter = { ...search, id: search.id ? [search.id] : undefined };
-  for (let total = 0, page = ''; ;) {
+  for (let total = 0, page = '', end; ;) {
     const counted = await call('count-dead-letters', { group, ...filter, page }, { signal: closed });
     [total, page] = [total + counted.count, counted.next_page];
+    end ??= counted.end_offsets ? { end_offsets: counted.end_offsets } : { end_offset: counted.end_offset };
     if (!page && total === 0) throw new Shortfall('There is nothing to do.', 'No such dead letter is left.');
-    if (!page) return { filters: [{ ...filter, end_offset: counted.end_offset }], total, subject: h('b', {}, plural(total, LETTER)) };
+    if (!page) return { filters: [{ ...filter, ...end }], total, subject: h('b', {}, plural(total, LETTER)) };
     report(`Counted ${count(total)} so far…`);
   }
 }

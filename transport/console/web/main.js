@@ -6,6 +6,7 @@ import { Loader } from './loader.js';
 import { button, empty, link, notice } from './parts.js';
 import { Pulse } from './pulse.js';
 import { currentRoute, go, href, reload } from './route.js';
+import { isSplit } from './sharding.js';
 import { browseList, browseView } from './views/browse.js';
 import { clientsView } from './views/clients.js';
 import { groupList, groupView } from './views/groups.js';
@@ -15,6 +16,7 @@ import { nodesView } from './views/nodes.js';
 import { overviewView } from './views/overview.js';
 import { scheduleList, scheduleView } from './views/schedules.js';
 import { searchView } from './views/search.js';
+import { shardsView } from './views/shards.js';
 import { askToSignIn } from './views/signin.js';
 import { timerList, timerView } from './views/timers.js';
 import { topicList, topicView } from './views/topics.js';
@@ -29,6 +31,7 @@ import { transactionsView } from './views/transactions.js';
 const SECTIONS = new Map([
   ['overview', { label: 'Overview', all: overviewView }],
   ['nodes', { label: 'Nodes', all: nodesView }],
+  ['shards', { label: 'Shards', all: shardsView }],
   ['topics', { label: 'Topics', all: topicList, one: topicView }],
   ['messages', { label: 'Messages', all: browseList, one: browseView }],
   ['groups', { label: 'Groups', all: groupList, one: groupView }],
@@ -105,8 +108,8 @@ function sidebar() {
     h('a.brand', { href: href('overview') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Ferry'),
     h('form', { role: 'search', onsubmit: submitted(({ id }) => go(href('search', '', { q: id }))) },
       h('input', { id: 'find', name: 'id', type: 'search', placeholder: 'Find a message id', 'aria-label': 'Find a message id', autocomplete: 'off' })),
-    h('nav', { 'aria-label': 'Sections' }, [...SECTIONS].map(([name, { label }]) =>
-      h('a', { href: href(name), 'aria-current': name === route.section && 'page' }, label))),
+    h('nav', { 'aria-label': 'Sections' }, [...SECTIONS].filter(([name]) => name !== 'shards' || isSplit() || name === route.section).map(([name, { label }]) =>
+      h('a', { key: name, href: href(name), 'aria-current': name === route.section && 'page' }, label))),
     h('footer', {},
       session.secured
         ? h('p', {}, 'Signed in as ', h('b', {}, session.user), ' ', h('button', { onclick: leave }, 'Sign out'))
@@ -129,7 +132,7 @@ function content() {
   const { page, busy, progress } = loader, error = pulse.silent ? unreachable() : loader.error;
   const noLeader = refused(error, 'UNAVAILABLE', 'NOT_LEADER', 'OUTCOME_UNKNOWN');
   const others = refused(error, 'UNREACHABLE') && pulse.otherConsoles.map(({ name, url }) => [' ', h('a', { key: name, href: `${url}${location.hash}` }, `Open ${name}`)]);
-  const problem = error !== undefined && [sentence(error), noLeader && [' ', link('nodes', '', 'See the nodes')], others];
+  const problem = error !== undefined && [sentence(error), noLeader && [' ', isSplit() ? link('shards', '', 'See the shards') : link('nodes', '', 'See the nodes')], others];
   return [
     signOutError !== undefined && notice('bad', 'You are still signed in.', sentence(signOutError),
       ' The session works until the node ends it or restarts, for 12 hours at most. ', button('Try again', leave), ' ', button('Forget it in this tab only', leaveOnlyHere)),

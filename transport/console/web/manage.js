@@ -6,7 +6,8 @@ import { count, moment, plural, size } from './format.js';
 import { TYPED, button, choice, code, field } from './parts.js';
 import { go, href } from './route.js';
 import { sendButton } from './sending.js';
-import { GROUP_SETTINGS, TOPIC_SETTINGS, settingsForm } from './settings.js';
+import { GROUP_SETTINGS, TOPIC_SETTINGS, placeSettings, settingsForm } from './settings.js';
+import { isSplit, shardIds } from './sharding.js';
 import { readTime, timeField } from './times.js';
 
 /**
@@ -21,10 +22,10 @@ const toolbar = (...buttons) => h('div.actions.page-tools', {}, buttons);
 /**
  * @template Item
  * @param {Kind} kind
- * @param {Setting<Item>[]} settings
+ * @param {() => Setting<Item>[]} settings
  */
 const createButton = (kind, settings) => button(`New ${kind}`, () => {
-  const form = settingsForm(settings);
+  const form = settingsForm(settings());
   ask({
     title: `New ${kind}`, verb: 'Create',
     text: [field('Name', { ...TYPED, name: 'name', required: true }), form.fields, h('p.muted', {}, 'An empty setting takes its default.')],
@@ -87,9 +88,9 @@ const groupLosses = ({ topics, backlog, dead_letters: letters, partly_hidden: hi
   'its settings. A consumer that still runs may make the group again, with the defaults.',
 ];
 
-export const topicListTools = () => toolbar(createButton('topic', TOPIC_SETTINGS));
+export const topicListTools = () => toolbar(createButton('topic', () => [...TOPIC_SETTINGS, ...isSplit() ? placeSettings(shardIds()) : []]));
 
-export const groupListTools = () => toolbar(createButton('group', GROUP_SETTINGS));
+export const groupListTools = () => toolbar(createButton('group', () => GROUP_SETTINGS));
 
 /** @param {Ferry.Topic} topic */
 export function topicTools(topic) {

@@ -1,5 +1,6 @@
 // Notices that the page's own node has stopped answering, and knows where the other nodes' consoles are.
 import { call, repliesSeen } from './api.js';
+import { isSplit, noteShards } from './sharding.js';
 
 const TICK_MS = 500;
 /** A live view calls more often than this. A view that is slow, or rests for longer, gets a call of its own beside it. */
@@ -19,7 +20,7 @@ export class Pulse {
   #asking = false;
   #ticksToSurvey = SURVEY_TICKS;
 
-  /** @param {() => void} draw is called when silent changes */
+  /** @param {() => void} draw is called when silent changes, and when the cluster turns out to be split */
   constructor(draw) {
     this.#draw = draw;
   }
@@ -58,6 +59,11 @@ export class Pulse {
 
   #survey() {
     this.#ticksToSurvey = SURVEY_TICKS;
-    call('get-cluster').then(({ nodes }) => this.#remember(nodes), () => {});
+    call('get-cluster').then((cluster) => {
+      const wasSplit = isSplit();
+      this.#remember(cluster.nodes);
+      noteShards(cluster);
+      if (isSplit() !== wasSplit) this.#draw();
+    }, () => {});
   }
 }

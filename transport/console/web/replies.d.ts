@@ -9,6 +9,15 @@ declare namespace Ferry {
     applied_index: number; disk_free: number; clock_skew_ms: number; trouble: string; console: string;
   }
 
+  interface ShardPlace {
+    id: number; leader: string; replicas: string[]; goal: string[]; state: 'forming' | 'leaderless' | 'moving' | 'degraded' | 'ok'; settled: boolean; waiting_for?: string;
+    members: { name: string; role: Node['role']; voter: boolean; trouble: string }[]; copied_bytes: number; copy_bytes: number;
+  }
+
+  interface ShardSize { messages: number; bytes: number }
+
+  interface MissingShard { shard: number; error: string }
+
   interface Filter { type: 'tag' | 'sql'; expression: string }
 
   interface Progress { backlog: number; in_flight: number; oldest_age_ms: number; error?: string }
@@ -22,6 +31,7 @@ declare namespace Ferry {
     timers_pending: number; timers_paused: boolean; timers_held: boolean; timer_bytes: number; lite_topics: number; schedules: number;
     retention_ms: number; max_bytes: number; keep_unacked: boolean; lite_idle_ms: number; queues: number;
     readers?: (Progress & { group: string; finished: number })[]; holder?: Holder; partly_hidden?: boolean;
+    shards?: number[]; parts?: { shard: number; next_offset: number; messages: number; bytes: number; timers_pending: number }[]; error?: string;
   }
 
   interface Group extends Progress {
@@ -44,7 +54,7 @@ declare namespace Ferry {
 
   interface Labels { tag: string; keys: string[]; properties: Record<string, string>; message_group?: string; lite_topic?: string; priority?: number | null }
 
-  interface Message extends Body, Labels { message_id: string; topic: string; stored_at: Time }
+  interface Message extends Body, Labels { message_id: string; topic: string; shard?: number; stored_at: Time }
 
   interface DeadLetter extends Message { offset: number; visible_at: Time; origin_topic: string; attempts: number; client_id?: string }
 
@@ -96,7 +106,7 @@ declare namespace Ferry {
 
   interface GroupTotals { groups: number; backlog: number; dead_letters: number; recent: Flow }
 
-  interface Ordered extends More { ordered_at?: Time }
+  interface Ordered extends More { ordered_at?: Time; missing_shards?: MissingShard[] }
 
   interface Concern { kind: string; severity: 'critical' | 'warning'; text: string; name?: string; others?: number }
 
@@ -104,7 +114,7 @@ declare namespace Ferry {
 
   interface Figures {
     as_of: Time; partly_hidden: boolean; topics: TopicTotals; groups: GroupTotals; backlogs: TopGroups; behind: TopGroups; growing: TopGroups;
-    holders: { first: { name: string; holder: Holder & { bytes: number } }[] };
+    holders: { first: { name: string; holder: Holder & { bytes: number } }[] }; missing_shards?: MissingShard[];
   }
 
   interface More { next_page: string }
@@ -115,8 +125,12 @@ declare namespace Ferry {
     'get-session': { secured: boolean; user: string };
     'sign-in': { token: string };
     'sign-out': object;
-    'get-cluster': { leader: string; nodes: Node[]; cluster_id: string; term: number; waiting_for?: string };
-    'get-overview': { well: boolean; attention: Concern[]; cluster: { nodes: Node[] }; figures?: Figures };
+    'get-cluster': { leader: string; nodes: Node[]; cluster_id: string; term: number; waiting_for?: string; shards?: ShardPlace[]; draining?: string[] };
+    'list-shards': { shards: (ShardPlace & ShardSize)[]; replicas: number; rate: number };
+    'add-shard': ShardPlace;
+    'move-shard': object;
+    'rebalance-shards': { done: boolean; shards: ShardPlace[] };
+    'get-overview': { well: boolean; attention: Concern[]; cluster: { nodes: Node[]; shards?: ShardPlace[] }; figures?: Figures };
     'get-history': { start?: Time; step_ms: number } & Record<'backlog' | 'in_rate' | 'out_rate', (number | null)[]>;
     'list-topics': Ordered & { topics: ListedTopic[]; totals?: TopicTotals };
     'get-topic': Topic;
@@ -147,7 +161,7 @@ declare namespace Ferry {
     'resume-schedule': object;
     'trigger-schedule': { message_id: string };
     'list-dead-letters': More & { dead_letters: DeadLetter[] };
-    'count-dead-letters': More & { count: number; end_offset: number };
+    'count-dead-letters': More & { count: number; end_offset: number; end_offsets?: string };
     'export-dead-letters': More & { messages: object[] };
     'redrive-dead-letters': Swept;
     'purge-dead-letters': Swept;

@@ -60,6 +60,17 @@ export const TOPIC_SETTINGS = [
   { name: 'queues', label: 'Queues for classic clients', hint: '16', show: (topic) => String(topic.queues), read: whole },
 ];
 
+/**
+ * Where a new topic goes, which cannot be changed afterwards.
+ * @param {number[]} shards
+ * @returns {Setting<Ferry.Topic>[]}
+ */
+export const placeSettings = (shards) => [
+  { name: 'shards', label: 'Spread over this many shards', hint: `1, and at most ${shards.length}`, show: () => '', read: whole },
+  { name: 'shard', label: 'Or put it on', show: () => '', read: whole,
+    options: [['', 'The shard with the most room'], ...shards.map((id) => /** @type {[string, string]} */ ([String(id), `Shard ${id}`]))] },
+];
+
 /** @type {Setting<Ferry.Group>[]} */
 export const GROUP_SETTINGS = [
   { name: 'topics', label: 'Add topics, with commas between', show: () => '', read: list },

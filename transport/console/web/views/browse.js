@@ -6,6 +6,7 @@ import { h, submitted } from '../dom.js';
 import { plural, sentence, size } from '../format.js';
 import { PAGE, actions, card, chips, code, empty, facts, field, figure, link, messageLink, select, table, when } from '../parts.js';
 import { amended, go, href, wholeNumber } from '../route.js';
+import { offsetText } from '../sharding.js';
 import { readTime, timeField } from '../times.js';
 
 /** @import { View, Visit } from '../loader.js' */
@@ -33,14 +34,14 @@ export const browseView = async (visit) => ({ still: true, body: await (visit.qu
 async function messageList(visit) {
   const { name: topic, signal, query } = visit, [from, to] = [query.from, query.to].map(wholeNumber), oldest = query.order === 'oldest';
   const { messages, next_page: next, previous_page: previous } = await call('list-messages', {
-    topic, from: instant(from), to: instant(to), lite_topic: query.lite, newest_first: !oldest, page: query.page, limit: PAGE, max_body: EXCERPT_BYTES,
+    topic, from: instant(from), to: instant(to), lite_topic: query.lite, shard: query.shard, newest_first: !oldest, page: query.page, limit: PAGE, max_body: EXCERPT_BYTES,
   }, { signal });
-  const rows = table(messages, (message) => `${message.lite_topic} ${message.offset}`, [
+  const rows = table(messages, (message) => `${message.lite_topic} ${message.shard} ${message.offset}`, [
     ['Visible', (message) => when(message.visible_at)],
     ['Message', (message) => messageLink(message.message_id, topic)],
     ['Keys', (message) => chips(message.keys)],
     ['Tag', (message) => chips([message.tag])],
-    ['Body', (message) => h('a', { href: amended(visit, { offset: message.offset, in: message.lite_topic }) }, excerpt(message))],
+    ['Body', (message) => h('a', { href: amended(visit, { offset: message.offset, in: message.lite_topic, on: message.shard }) }, excerpt(message))],
   ]);
   const narrowed = from !== undefined || to !== undefined || query.lite;
   const none = next || previous ? empty('None on this page', next ? 'The list goes on.' : 'The list now ends before it.')
@@ -51,7 +52,8 @@ async function messageList(visit) {
    * @param {string} page
    */
   const step = (label, page) => h('a.button', { key: label, href: amended(visit, { page }) }, label);
-  return card('Messages', actions(link('topics', topic, 'See the topic')), rangeForm(visit, from, to), messages.length > 0 ? rows : none,
+  return card(query.shard ? `Messages on shard ${query.shard}` : 'Messages',
+    actions(query.shard && h('a', { href: amended(visit, { shard: '', page: '' }) }, 'All shards'), link('topics', topic, 'See the topic')), rangeForm(visit, from, to), messages.length > 0 ? rows : none,
     (messages.length > 0 || next || previous) && h('nav.pager', { 'aria-label': 'Pages' },
       h('span.muted', {}, `${plural(messages.length, 'message')}, ${oldest ? 'oldest' : 'newest'} first`),
       previous && [step('First', ''), step('Previous', previous)], next && step('Next', next)));
@@ -93,9 +95,9 @@ function typedRange(fields) {
 
 /** @param {Visit} visit */
 async function oneMessage(visit) {
-  const { name: topic, signal, query } = visit, named = { topic, offset: query.offset, lite_topic: query.in };
+  const { name: topic, signal, query } = visit, named = { topic, offset: query.offset, lite_topic: query.in, shard: query.on };
   const { messages: [message] } = await call('list-messages', { ...named, max_body: SHOWN_BYTES }, { signal });
-  const back = h('a', { href: amended(visit, { offset: '', in: '' }) }, 'Back to the list');
+  const back = h('a', { href: amended(visit, { offset: '', in: '', on: '' }) }, 'Back to the list');
   if (!message) return card('Message', actions(back), empty('The topic has no such message', 'It may have expired.'));
   async function readWhole() {
     const { messages: [whole] } = await call('list-messages', named);
@@ -105,7 +107,7 @@ async function oneMessage(visit) {
   return card('Message', actions(h('a', { href: href('search', '', { q: message.message_id, topic }) }, 'What became of it'), back),
     facts({
       'Id': code(message.message_id), 'Stored': when(message.stored_at), 'Due': message.due && when(message.due), 'Visible': when(message.visible_at),
-      'Offset': String(message.offset), ...labelsOf(message),
+      'Offset': offsetText(message.offset, message.shard), ...labelsOf(message),
     }),
     bodyView(message, message.message_id, readWhole));
 }

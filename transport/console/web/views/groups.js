@@ -10,6 +10,7 @@ import { groupListTools, groupTools, placeColumn } from '../manage.js';
 import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
 import { wholeNumber } from '../route.js';
 import { gauge, inSteps } from '../samples.js';
+import { lacksShard, unlessLacking } from '../sharding.js';
 import { clientsOf } from './clients.js';
 
 /**
@@ -19,6 +20,7 @@ import { clientsOf } from './clients.js';
 
 /** @param {Omit<Ferry.Progress, 'in_flight'>} progress */
 export function oldest({ backlog, oldest_age_ms: age, error }) {
+  if (lacksShard({ error })) return unlessLacking(true, backlog, duration(age));
   if (error) return badge('bad', 'unreadable');
   return backlog > 0 ? duration(age) : h('span.muted', {}, '–');
 }
@@ -43,9 +45,9 @@ export const rateCell = (rate) => (rate ? fraction(rate) : figure(0));
 export const growth = (recent) => (recent && recent.growth > 0 ? `+${count(recent.growth)}` : figure(recent?.growth ?? 0));
 
 /** @param {Ferry.Group} group */
-function lettersCell({ name, dead_letters: deadLetters, dead_letters_hidden: hidden }) {
+function lettersCell({ name, dead_letters: deadLetters, dead_letters_hidden: hidden, error }) {
   if (hidden) return h('span.muted', {}, 'hidden');
-  return deadLetters > 0 ? link('dead-letters', name, count(deadLetters)) : figure(0);
+  return unlessLacking(lacksShard({ error }), deadLetters, deadLetters > 0 ? link('dead-letters', name, count(deadLetters)) : figure(0));
 }
 
 /** @type {View} */
@@ -56,14 +58,14 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
   sums: ({ groups, backlog, recent, dead_letters: deadLetters }) => ({
     'Groups': count(groups), 'Backlog': count(backlog), 'Last minute': growth(recent), 'Out/s': fraction(recent.out_rate), 'Dead letters': count(deadLetters),
   }),
-  rows: (groups, by) => table(groups, (group) => group.name, [
+  rows: (groups, by, lacking) => table(groups, (group) => group.name, [
     [by('Name', 'name'), (group) => [link('groups', group.name),
       group.broadcast && [' ', badge('plain', `broadcast to ${plural(group.broadcast_clients, 'client')}`)],
       group.partly_hidden && [' ', badge('plain', 'partly hidden')]], 'wide'],
-    [by('Backlog', 'backlog'), (group) => figure(group.backlog), 'number'],
-    [by('Last minute', 'growth'), (group) => growth(group.recent), 'number'],
-    ['Out/s', (group) => rateCell(group.recent?.out_rate), 'number'],
-    ['In flight', (group) => figure(group.in_flight), 'number'],
+    [by('Backlog', 'backlog'), ({ backlog }) => unlessLacking(lacking, backlog, figure(backlog)), 'number'],
+    [by('Last minute', 'growth'), ({ recent }) => unlessLacking(lacking, 0, growth(recent)), 'number'],
+    ['Out/s', ({ recent }) => unlessLacking(lacking, recent?.out_rate, rateCell(recent?.out_rate)), 'number'],
+    ['In flight', (group) => unlessLacking(lacking, group.in_flight, figure(group.in_flight)), 'number'],
     [by('Oldest', 'age'), oldest, 'number'],
     [by('Dead letters', 'dead-letters'), lettersCell, 'number'],
   ]),
@@ -125,7 +127,7 @@ function classicCard({ classic_consumers: consumers, classic_consumers_omitted: 
 /** @type {View} */
 export async function groupView(visit) {
   const { name, signal } = visit, skip = wholeNumber(visit.query.skip) ?? 0;
-  const group = await call('get-group', { group: name }, { signal }), { topics } = group;
+  const group = await call('get-group', { group: name }, { signal }), { topics } = group, lacking = lacksShard(group);
   const past = await lastHour({ group: name }, signal);
   return { body: [
     groupTools(group),
@@ -133,7 +135,10 @@ export async function groupView(visit) {
     group.partly_hidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
     group.conflicts.map(({ message, client_ids: ids }) => notice('warn', 'Its classic consumers are set up wrongly.', [sentence(message), ' ', chips(ids)])),
     noConsumerNotice(group),
-    stats({ 'Backlog': count(group.backlog), 'In flight': count(group.in_flight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
+    stats({
+      'Backlog': unlessLacking(lacking, group.backlog, count(group.backlog)), 'In flight': unlessLacking(lacking, group.in_flight, count(group.in_flight)),
+      'Oldest': oldest(group), 'Dead letters': lettersCell(group),
+    }),
     sideBySide(
       chart('Backlog', [
         { label: 'Backlog', samples: past.backlog },

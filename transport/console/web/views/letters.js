@@ -8,6 +8,7 @@ import { count, moment, plural, relative, sentence } from '../format.js';
 import { matchButtons, purgeButton, redriveButton, selectionButtons } from '../letters.js';
 import { PAGE, TYPED, actions, button, card, checkBox, chips, code, empty, field, link, messageLink, notice, pager, table } from '../parts.js';
 import { go, href, wholeNumber } from '../route.js';
+import { offsetText } from '../sharding.js';
 import { readTime, timeField } from '../times.js';
 
 /**
@@ -39,8 +40,11 @@ const MOST_CALLS = 30;
 
 const TEXTS = /** @type {const} */ ([['id', 'Message id'], ['key', 'Key'], ['tag', 'Tag'], ['topic', 'From topic'], ['text', 'Text in the body']]);
 
-/** The letters that are ticked, by offset. They stay over pages, but not into another group or search. */
-const selection = { of: '', letters: /** @type {Map<number, Letter>} */ (new Map()) };
+/** The letters that are ticked, by placeOf. They stay over pages, but not into another group or search. */
+const selection = { of: '', letters: /** @type {Map<string, Letter>} */ (new Map()) };
+
+/** @param {Ferry.DeadLetter} letter */
+const placeOf = ({ offset, shard }) => offsetText(offset, shard);
 
 /** @param {Visit} visit */
 function searchForm(visit) {
@@ -82,7 +86,7 @@ async function readLetters({ name: group, query, signal, report }, search) {
  * @param {Ferry.DeadLetter} letter
  * @returns {Letter}
  */
-const named = ({ message_id: id, offset, keys, origin_topic: from }) => ({ id, offset, keys, from });
+const named = ({ message_id: id, offset, shard, keys, origin_topic: from }) => ({ id, offset, shard, keys, from });
 
 /**
  * @param {Ferry.DeadLetter[]} letters
@@ -90,8 +94,8 @@ const named = ({ message_id: id, offset, keys, origin_topic: from }) => ({ id, o
  */
 function tick(letters, ticked) {
   for (const letter of letters) {
-    if (ticked) selection.letters.set(letter.offset, named(letter));
-    else selection.letters.delete(letter.offset);
+    if (ticked) selection.letters.set(placeOf(letter), named(letter));
+    else selection.letters.delete(placeOf(letter));
   }
   redraw();
 }
@@ -106,10 +110,10 @@ function untickAll() {
  * @param {Ferry.DeadLetter[]} letters
  */
 function letterTable(group, letters) {
-  const isTicked = (/** @type {Ferry.DeadLetter} */ { offset }) => selection.letters.has(offset);
-  return table(letters, ({ offset }) => String(offset), [
+  const isTicked = (/** @type {Ferry.DeadLetter} */ letter) => selection.letters.has(placeOf(letter));
+  return table(letters, placeOf, [
     [{ label: '', control: checkBox('Select this page', letters.every(isTicked), (ticked) => tick(letters, ticked)) },
-      (letter) => checkBox(`Select offset ${letter.offset}`, isTicked(letter), (ticked) => tick([letter], ticked)), 'check'],
+      (letter) => checkBox(`Select offset ${placeOf(letter)}`, isTicked(letter), (ticked) => tick([letter], ticked)), 'check'],
     ['Message', (letter) => messageLink(letter.message_id, letter.topic)],
     ['Keys', ({ keys }) => chips(keys)],
     ['From', ({ origin_topic: topic, client_id: clientId }) => topic && [link('topics', topic), clientId && [', failed by ', code(clientId)]]],

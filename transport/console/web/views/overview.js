@@ -6,6 +6,7 @@ import { count, moment, plural, size, word } from '../format.js';
 import { lastHour } from '../lasthour.js';
 import { badge, card, code, figure, footnote, link, notice, stats, table } from '../parts.js';
 import { href } from '../route.js';
+import { noteShards, stateBadge, unlessLacking } from '../sharding.js';
 import { growth, oldest, rateCell } from './groups.js';
 
 /** @import { View } from '../loader.js' */
@@ -22,6 +23,7 @@ const LEADS = {
   paused_timers: ['See the timers', 'timers', href('timers')],
   past_retention: ['See the topic', 'topics', href('topics', '', { sort: 'size' })],
   transactions: ['See the transactions', 'transactions'],
+  shard: ['See the shards', 'shards'],
 };
 
 /** @param {Ferry.Concern} concern */
@@ -37,6 +39,10 @@ function concernItem({ kind, severity, text, name = '', others = 0 }) {
 const nodesCard = (nodes) => card('Nodes', link('nodes', '', 'Details'), h('ul.members', {}, nodes.map(({ id, name, role, trouble, disk_free: free }) =>
   h('li', { key: id }, h('b', {}, name), badge(role === 'down' ? 'bad' : role === 'leader' ? 'good' : 'plain', role),
     trouble && badge('warn', word(trouble)), role !== 'down' && h('span.muted', {}, `${size(free)} free`)))));
+
+/** @param {Ferry.ShardPlace[]} shards */
+const shardsCard = (shards) => card('Shards', link('shards', '', 'Details'), h('ul.members', {}, shards.map((shard) =>
+  h('li', { key: String(shard.id) }, h('b', {}, `Shard ${shard.id}`), stateBadge(shard), shard.leader && h('span.muted', {}, `led by ${shard.leader}`)))));
 
 /** @param {Ferry.Figures} figures */
 function behindCard({ behind, growing, backlogs }) {
@@ -64,20 +70,24 @@ const holdersCard = ({ holders: { first } }) => first.length > 0 && card('Holdin
 
 /** @type {View} */
 export async function overviewView({ signal }) {
-  const { well, attention, cluster: { nodes }, figures } = await call('get-overview', {}, { signal });
+  const { well, attention, cluster: { nodes, shards }, figures } = await call('get-overview', {}, { signal });
+  noteShards({ shards });
+  /** @param {number} value */
+  const total = (value, format = count) => unlessLacking(figures?.missing_shards, value, format(value));
   const past = figures && await lastHour({}, signal);
   return { body: [
     well ? notice('good', 'All is well.', figures?.partly_hidden ? 'As far as your grants show, nothing needs attention.' : 'Every node is up, and nothing needs attention.')
       : card('Needs attention', null, h('ul.concerns', {}, attention.map(concernItem))),
     figures && stats({
-      'Nodes up': `${nodes.filter(({ role }) => role !== 'down').length} of ${nodes.length}`, 'Backlog': count(figures.groups.backlog),
-      'Dead letters': count(figures.groups.dead_letters), 'Pending timers': count(figures.topics.timers_pending), 'Stored': size(figures.topics.bytes + figures.topics.timer_bytes),
+      'Nodes up': `${nodes.filter(({ role }) => role !== 'down').length} of ${nodes.length}`, 'Backlog': total(figures.groups.backlog),
+      'Dead letters': total(figures.groups.dead_letters), 'Pending timers': total(figures.topics.timers_pending), 'Stored': total(figures.topics.bytes + figures.topics.timer_bytes, size),
     }),
     past && sideBySide(
       chart('Backlog', [{ label: 'Backlog', samples: past.backlog }]),
       chart('Messages a second', [{ label: 'In', samples: past.arrivals }, { label: 'Out to all groups', samples: past.departures }])),
     figures && [behindCard(figures), holdersCard(figures)],
     nodes.length > 0 && nodesCard(nodes),
+    shards && shardsCard(shards),
     figures && footnote(`${plural(figures.topics.topics, 'topic')} and ${plural(figures.groups.groups, 'group')}, as of ${moment(Date.parse(figures.as_of)).slice(-8)}.`,
       figures.partly_hidden && ' The figures cover only what your grants show.'),
   ] };

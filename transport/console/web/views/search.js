@@ -97,6 +97,7 @@ function messageCard(message, place, { topics, groups }) {
       'Sent': sent && when(sent), 'Due': message.due && when(message.due), 'Visible': visible && when(visible),
       'Copy stored': message.stored_at !== sent && when(message.stored_at), ...labelsOf(message),
       'Flag': message.flag !== 0 && message.flag.toString(), 'Sent from': chips([message.born_host]),
+      'Shard': message.shard !== undefined && link('shards', '', String(message.shard)),
     }),
     !message.removal && bodyView(message, message.message_id, () => findWhole(message)));
 }
@@ -107,7 +108,7 @@ function messageCard(message, place, { topics, groups }) {
  */
 async function findWhole(message) {
   /** @param {Ferry.Found} other A timer may have fired meanwhile, and has then got an offset. */
-  const same = (other) => other.topic === message.topic && other.stored_at === message.stored_at && !other.removal &&
+  const same = (other) => other.topic === message.topic && other.shard === message.shard && other.stored_at === message.stored_at && !other.removal &&
     (message.offset === null ? [message.handle + message.transaction_id, ''].includes(other.handle + other.transaction_id)
       : other.offset === message.offset && other.lite_topic === message.lite_topic);
   let page = '';

@@ -7,8 +7,9 @@ import { count, duration, plural, size } from '../format.js';
 import { heldNotice, pausedBadge } from '../held.js';
 import { lastHour } from '../lasthour.js';
 import { topicListTools, topicTools } from '../manage.js';
-import { card, code, empty, facts, figure, footnote, link, notice, stats, table, when } from '../parts.js';
+import { badge, card, code, empty, facts, figure, footnote, link, notice, stats, table, when } from '../parts.js';
 import { href } from '../route.js';
+import { unlessLacking } from '../sharding.js';
 import { clientsOf } from './clients.js';
 import { progressColumns, rateCell } from './groups.js';
 
@@ -21,6 +22,12 @@ const MOST_READERS = 1000;
 const timersCell = (topic) =>
   [topic.timers_paused && [pausedBadge(topic), ' '], topic.timers_pending > 0 ? link('timers', topic.name, count(topic.timers_pending)) : figure(0)];
 
+/**
+ * A dead-letter queue names none, since it is on all.
+ * @type {[string, (topic: Ferry.Topic) => string]}
+ */
+const SHARDS_COLUMN = ['Shards', ({ shards }) => shards?.join(', ') ?? 'all'];
+
 /** @type {View} */
 export const topicList = (visit) => catalogPage(visit, TOPICS, {
   title: 'All topics',
@@ -30,14 +37,25 @@ export const topicList = (visit) => catalogPage(visit, TOPICS, {
     'Topics': count(totals.topics), 'In/s': rateCell(totals.in_rate), 'Messages': count(totals.messages), 'Size': size(totals.bytes), 'Pending timers': count(totals.timers_pending),
   }),
   rows: (topics, by) => table(topics, (topic) => topic.name, [
-    [by('Name', 'name'), (topic) => link('topics', topic.name), 'wide'],
+    [by('Name', 'name'), ({ name, error }) => [link('topics', name), error && [' ', badge('bad', 'shard down')]], 'wide'],
     ['Type', (topic) => topic.type],
-    [by('In/s', 'rate'), (topic) => rateCell(topic.in_rate), 'number'],
-    ['Messages', (topic) => figure(topic.messages), 'number'],
-    [by('Size', 'size'), (topic) => size(topic.bytes), 'number'],
-    [by('Timers', 'timers'), timersCell, 'number'],
+    ...topics.some(({ shards }) => shards) ? [SHARDS_COLUMN] : [],
+    [by('In/s', 'rate'), ({ error, in_rate: rate }) => unlessLacking(error, rate, rateCell(rate)), 'number'],
+    ['Messages', ({ error, messages }) => unlessLacking(error, messages, figure(messages)), 'number'],
+    [by('Size', 'size'), ({ error, bytes }) => unlessLacking(error, bytes, size(bytes)), 'number'],
+    [by('Timers', 'timers'), (topic) => unlessLacking(topic.error, topic.timers_pending, timersCell(topic)), 'number'],
   ]),
 });
+
+/** @param {Ferry.Topic} topic */
+const partsCard = ({ name, parts = [] }) => parts.length > 0 && card('Shards', link('shards', '', 'See the shards'),
+  table(parts, ({ shard }) => String(shard), [
+    ['Shard', ({ shard }) => h('b', {}, String(shard))],
+    ['Messages', ({ shard, messages }) => (messages > 0 ? h('a', { href: href('messages', name, { shard }) }, count(messages)) : figure(0)), 'number'],
+    ['Size', ({ bytes }) => size(bytes), 'number'],
+    ['Timers', (part) => figure(part.timers_pending), 'number'],
+    ['Next offset', (part) => count(part.next_offset), 'number'],
+  ]), footnote('Each shard counts its own offsets.'));
 
 /**
  * @param {string} topic
@@ -76,13 +94,14 @@ export async function topicView({ name, signal }) {
       topic.partly_hidden && footnote('Some groups are hidden by your grants.'),
       charted.length < readers.length && footnote(`The charts show the ${charted.length} groups with most backlog.`,
         readers.length === MOST_READERS && ` Only the first ${count(MOST_READERS)} groups by name are looked at.`)),
+    partsCard(topic),
     await clientsOf({ topic: name }, signal),
     card('Settings', null, facts({
       'Type': topic.type, 'Retention': topic.retention_ms > 0 ? duration(topic.retention_ms) : 'Forever',
       'Size limit': topic.max_bytes > 0 ? size(topic.max_bytes) : 'None', 'Keeps unacked': topic.keep_unacked ? 'Yes' : 'No',
       'Queues for classic clients': count(topic.queues),
       'Held most by': holder && [holder.group ? link('groups', holder.group) : 'No group yet', `, ${count(holder.messages)} unfinished`],
-      'Next offset': count(topic.next_offset), 'Created': when(topic.created),
+      'Shards': topic.shards && link('shards', '', topic.shards.join(', ')), 'Next offset': !topic.parts && count(topic.next_offset), 'Created': when(topic.created),
     })),
   ] };
 }
