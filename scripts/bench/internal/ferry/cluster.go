@@ -1,4 +1,4 @@
-// Package ferry runs three Ferry nodes on loopback, joined as an operator would.
+// Package ferry runs Ferry nodes on loopback, joined as an operator would.
 // One goroutine drives a Cluster; PIDs may be called from any.
 package ferry
 
@@ -26,13 +26,15 @@ import (
 	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
-const size = 3
+const usualSize = 3
 
-// Cluster is three nodes.
+// Cluster is three nodes, unless it has been resized.
 type Cluster struct {
 	launch.Group
 	dir              string
 	config           Config
+	size             int
+	cli              launch.CLI
 	proxies          []net.Listener
 	nodes            []*launch.Node
 	probe            launch.Probe
@@ -53,7 +55,7 @@ type Config struct {
 
 // Start returns once all nodes are voters.
 func Start(ctx context.Context, dir string, config Config) (system.Cluster, error) {
-	c := &Cluster{dir: dir, config: config}
+	c := &Cluster{dir: dir, config: config, size: usualSize}
 	if err := c.start(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -75,7 +77,7 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 		config.Flags, initFlags = slices.Concat(config.Flags, []string{"--public-metrics"}), []string{"--secret-out", secretFile}
 	}
 	c.nodes = nil
-	for i := range size {
+	for i := range c.size {
 		node, err := launch.NewNode(config.Binary, dir, fmt.Sprint("n", i+1))
 		if err != nil {
 			return err
@@ -98,6 +100,7 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	c.cli = launch.CLI{Binary: config.Binary, Certs: files, Servers: launch.Addresses(c.nodes)}
 	c.probe = launch.NewProbe(c.client.TLS, time.Minute)
 	return c.connect(0)
 }
@@ -137,7 +140,7 @@ func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, e
 		return nil, err
 	}
 	if spec.ViaFollower {
-		node = (node + 1) % size
+		node = (node + 1) % c.size
 	}
 	if err := c.connect(node); err != nil {
 		return nil, err
@@ -154,7 +157,7 @@ func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, e
 	creating.SetLimit(256)
 	for _, name := range names {
 		creating.Go(func() error {
-			_, err := c.admin.CreateTopic(ctx, &apipb.TopicRequest{Name: name, Config: config})
+			_, err := c.admin.CreateTopic(ctx, &apipb.TopicRequest{Name: name, Config: config, Shards: uint32(spec.Shards)})
 			if err != nil && status.Code(err) != codes.AlreadyExists {
 				return fmt.Errorf("create topic %s: %w", name, err)
 			}

@@ -16,13 +16,13 @@ type goCluster struct{ *Cluster }
 // Create gives the client one node's address, and leaves it to find the leader.
 func (c goCluster) Create(ctx context.Context, spec system.Spec) (system.Topic, error) {
 	connected, err := client.Connect(ctx, client.Config{
-		Servers: []string{c.nodes[size-1].Address}, TLS: c.client.TLS, AccessKey: c.client.Key, Secret: c.client.Secret,
+		Servers: []string{c.nodes[c.size-1].Address}, TLS: c.client.TLS, AccessKey: c.client.Key, Secret: c.client.Secret,
 	})
 	if err != nil {
 		return nil, err
 	}
 	topic := goTopic{connected, spec.Name}
-	if err := connected.Admin().CreateTopic(ctx, spec.Name, client.TopicConfig{}); err != nil {
+	if err := connected.Admin().CreateTopic(ctx, spec.Name, client.TopicConfig{Shards: uint32(spec.Shards)}); err != nil {
 		topic.Close()
 		return nil, fmt.Errorf("create topic %s: %w", spec.Name, err)
 	}

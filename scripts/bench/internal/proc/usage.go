@@ -27,6 +27,13 @@ func CPU(pids ...int) (total time.Duration) {
 	return total
 }
 
+// Written returns the bytes that a process has sent to its disks.
+func Written(pid int) float64 {
+	io, _ := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
+	bytes, _ := strconv.ParseFloat(field(string(io), "write_bytes"), 64)
+	return bytes
+}
+
 // Stolen returns this virtual machine's CPU steal time, summed over its cores.
 func Stolen() time.Duration {
 	stat, _ := os.ReadFile("/proc/stat")

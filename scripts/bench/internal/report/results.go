@@ -36,6 +36,12 @@ const (
 	Refused       = "too_many_requests"
 	Calm          = "calm_ms"
 	Elections     = "leader_changes"
+	BusiestCPU    = "busiest_cpu_us"
+	BusiestWrites = "busiest_written_bytes"
+	CPUShare      = "busiest_cpu_to_baseline"
+	WriteShare    = "busiest_written_to_baseline"
+	ShardMemory   = "shard_mib"
+	ShardCPU      = "shard_cpu_percent"
 )
 
 // Sample is one round of one row on one system.

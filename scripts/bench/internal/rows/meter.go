@@ -18,12 +18,14 @@ func (t *Trial) measure(progress func() int64, wait func() error) error {
 	servers, self := t.Cluster.PIDs(), os.Getpid()
 	stopWatching := watchMemory(servers)
 	serverCPU, ownCPU, idleCPU := proc.CPU(servers...), proc.CPU(self), proc.CPU(t.IdlePIDs...)
+	busiest := watchBusiest(servers)
 	before, began := progress(), time.Now()
 
 	err := wait()
 
 	count, elapsed := float64(progress()-before), time.Since(began)
 	serverCPU, ownCPU, idleCPU = proc.CPU(servers...)-serverCPU, proc.CPU(self)-ownCPU, proc.CPU(t.IdlePIDs...)-idleCPU
+	mostCPU, mostWritten := busiest()
 	anonymous, resident := stopWatching()
 	switch alive := len(t.Cluster.PIDs()); {
 	case err != nil:
@@ -35,6 +37,8 @@ func (t *Trial) measure(progress func() int64, wait func() error) error {
 	}
 	t.set(report.Rate, count/elapsed.Seconds())
 	t.set(report.ServerCPU, float64(serverCPU.Microseconds())/count)
+	t.set(report.BusiestCPU, float64(mostCPU.Microseconds())/count)
+	t.set(report.BusiestWrites, mostWritten/count)
 	t.set(report.GeneratorCPU, float64(ownCPU.Microseconds())/count)
 	t.set(report.Anonymous, anonymous)
 	t.set(report.Resident, resident)
@@ -42,6 +46,21 @@ func (t *Trial) measure(progress func() int64, wait func() error) error {
 		t.set(report.IdleCPU, 100*idleCPU.Seconds()/elapsed.Seconds())
 	}
 	return nil
+}
+
+// watchBusiest returns a function that gives the most processor time, and the most bytes written, of any one
+// process since this call.
+func watchBusiest(pids []int) func() (time.Duration, float64) {
+	cpu, written := make([]time.Duration, len(pids)), make([]float64, len(pids))
+	for i, pid := range pids {
+		cpu[i], written[i] = proc.CPU(pid), proc.Written(pid)
+	}
+	return func() (mostCPU time.Duration, mostWritten float64) {
+		for i, pid := range pids {
+			mostCPU, mostWritten = max(mostCPU, proc.CPU(pid)-cpu[i]), max(mostWritten, proc.Written(pid)-written[i])
+		}
+		return mostCPU, mostWritten
+	}
 }
 
 // watchMemory samples memory until the returned function is called, which returns the peaks.

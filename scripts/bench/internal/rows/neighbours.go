@@ -27,13 +27,20 @@ func (t *Trial) trickle(ctx context.Context, to *topic, during func() error) err
 // calm creates a topic, and gives a figure of its trickle on an idle cluster.
 func (t *Trial) calm(ctx context.Context, figure string) (_ *topic, milliseconds float64, _ error) {
 	topic, err := t.create(ctx, system.Spec{})
+	if err == nil {
+		milliseconds, err = t.calmOn(ctx, topic, figure)
+	}
+	return topic, milliseconds, err
+}
+
+func (t *Trial) calmOn(ctx context.Context, topic *topic, figure string) (milliseconds float64, err error) {
 	for _, duration := range []time.Duration{t.warmUp(), t.Duration} {
 		if err == nil {
 			err = t.trickle(ctx, topic, func() error { return sleep(ctx, duration) })
 		}
 	}
 	t.set(report.Calm, t.sample.Figures[figure])
-	return topic, t.sample.Figures[figure], err
+	return t.sample.Figures[figure], err
 }
 
 // largeBodies times small sends beside a flood of the largest ones.

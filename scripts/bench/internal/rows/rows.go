@@ -69,6 +69,10 @@ var All = []Row{
 	{Name: "many-topics", About: "checkpoints with 5,000 and 50,000 topics, all touched", Kinds: onlyFerry, MaxRounds: 1, run: manyTopics},
 	{Name: "more-groups", About: "consume in 16 and 160 groups", Kinds: onlyFerry, MaxRounds: 3, run: moreGroups},
 	{Name: "wan", About: "one sender and 64 in flight, with 20 ms each way between peers", Kinds: onlyFerry, MaxRounds: 3, run: wan},
+	{Name: "shards-2", About: "the busiest of six nodes with two shards, against that of three with one", Kinds: onlyFerry, MaxRounds: 3, GoClient: true, run: moreShards(2)},
+	{Name: "shards-3", About: "the same for nine nodes and three shards", Kinds: onlyFerry, MaxRounds: 3, GoClient: true, run: moreShards(3)},
+	{Name: "shards-idle", About: "what each idle shard costs a node", Kinds: onlyFerry, MaxRounds: 1, run: idleShards},
+	{Name: "shards-move", About: "sends to a shard while its replica of 2 GiB moves", Kinds: onlyFerry, MaxRounds: 1, GoClient: true, run: moveReplica},
 	{Name: "large-bodies", About: "small sends beside 64 senders of 4 MiB", Kinds: onlyFerry, MaxRounds: 3, run: largeBodies},
 	{Name: "background", About: "sends while a million messages are dead-lettered, redriven and expired", Kinds: onlyFerry, MaxRounds: 1, run: background},
 	{Name: "overload", About: "twice the load that it can take", Kinds: onlyFerry, MaxRounds: 1, run: overload},
@@ -113,10 +117,15 @@ func (r Row) Run(ctx context.Context, t Trial) (report.Sample, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	err := r.run(ctx, &t)
+	t.closeTopics()
+	return t.sample, err
+}
+
+func (t *Trial) closeTopics() {
 	for _, topic := range t.topics {
 		topic.Close()
 	}
-	return t.sample, err
+	t.topics = nil
 }
 
 func (t *Trial) set(figure string, value float64) { t.sample.Figures[figure] = value }

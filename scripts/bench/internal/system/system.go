@@ -55,6 +55,8 @@ type Spec struct {
 	OneKey bool
 	// MaxBytes is where retention starts. Only Ferry has it.
 	MaxBytes int64
+	// Shards spreads it over that many of a Sharder's shards.
+	Shards int
 }
 
 // Topic is a connection to one topic.
@@ -106,6 +108,16 @@ type ElectionCounter interface {
 type PeerDelayer interface {
 	// DelayPeers starts the cluster afresh, with a delay on all that its nodes send each other.
 	DelayPeers(ctx context.Context, oneWay time.Duration) error
+}
+
+// Sharder is a cluster that can have more nodes, and several Raft groups.
+type Sharder interface {
+	// Resize starts the cluster afresh with that many nodes, and one shard.
+	Resize(ctx context.Context, nodes int) error
+	// AddShards returns once they serve, and all replicas and leaders are spread evenly.
+	AddShards(ctx context.Context, count int) error
+	// MoveReplica moves one replica of a topic's shard to a node that has none, and returns when that is done.
+	MoveReplica(ctx context.Context, topic string) error
 }
 
 // NoisyNeighbour is a cluster that can do heavy work on a topic of its own.
