@@ -1,6 +1,9 @@
 package main
 
-import "time"
+import (
+	"strconv"
+	"time"
+)
 
 // plant is a known bug, and the run that exposes it.
 type plant struct {
@@ -9,17 +12,44 @@ type plant struct {
 
 	workload, faults string
 	duration         time.Duration
+	// shards is 0 for a cluster of one.
+	shards int
 	// expect names the checks that show this bug. One of them must fire: a crash, or
 	// replicas that merely differ, is not enough.
 	expect []string
 }
 
 func (p plant) args() []string {
-	return []string{"--workload", p.workload, "--faults", p.faults, "--duration", p.duration.String()}
+	return []string{"--workload", p.workload, "--faults", p.faults, "--duration", p.duration.String(), "--shards", strconv.Itoa(max(1, p.shards))}
 }
 
 // plants are run in this order, the slowest first.
 var plants = []plant{
+	{
+		name:  "routed-around-outage",
+		story: "A send whose shard has no leader goes to the topic's next shard. Its retry is stored again, and its message group is split.",
+		edits: []edit{
+			{"internal/broker/send.go", "return b.strays.around(ctx, shards, place, request,", `if !shards[place].route.Load().known {
+	place = (place + 1) % len(shards)
+}
+return b.strays.around(ctx, shards, place, request,`},
+		},
+		// The seed spreads only some of the topics.
+		workload: "queue,fifo,runs,ids,lite", faults: "shard-outage,kill-leader", duration: 20 * time.Second, shards: 3,
+		expect: []string{"stored-twice", "wrong-shard"},
+	},
+	{
+		name:  "old-replica-goes-first",
+		story: "A move removes the old replica before the new one has been copied, which leaves the shard one failure from stopping.",
+		edits: []edit{
+			{"internal/placement/steps.go", "var wait *Step", `if len(leaving) > 0 {
+	return p.nextRemoval(shard, leader, leaving, survey)
+}
+var wait *Step`},
+		},
+		workload: "queue", faults: "move-replica", duration: 10 * time.Second, shards: 2,
+		expect: []string{"move-safe"},
+	},
 	{
 		name:  "tombstones-leak",
 		story: "Tombstones are cleaned up only for clients that still subscribe to something. One that lost all and vanished leaves its own for good.",
