@@ -42,10 +42,10 @@ return b.strays.around(ctx, shards, place, request,`},
 		name:  "old-replica-goes-first",
 		story: "A move removes the old replica before the new one has been copied, which leaves the shard one failure from stopping.",
 		edits: []edit{
-			{"internal/placement/steps.go", "var wait *Step", `if len(leaving) > 0 {
-	return p.nextRemoval(shard, leader, leaving, survey)
+			{"internal/placement/steps.go", "var learner *forwardpb.ReplicaReport", `if len(leaving) > 0 {
+	return nextRemoval(id, leader, leaving, survey)
 }
-var wait *Step`},
+var learner *forwardpb.ReplicaReport`},
 		},
 		workload: "queue", faults: "move-replica", duration: 10 * time.Second, shards: 2,
 		expect: []string{"move-safe"},

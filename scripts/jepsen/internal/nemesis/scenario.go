@@ -57,7 +57,7 @@ func Scenarios(sizes Sizes) []Scenario {
 		{"catch-up", "a node misses --bytes, returns under load, and is killed half-way",
 			measure("catch-up", catchUp(sizes.Bytes), backlog|oneShard)},
 		{"split", "start on one shard, and add each of --shards while nodes are killed or lose power",
-			Plan{Faults: append([]Fault{{Name: "split", run: addShard, trait: exclusive | needsShards | needsPowerCut}}, mustSelect("move-rebalance")...), Splits: true}},
+			Plan{Faults: append([]Fault{{Name: "split", run: grow, trait: exclusive | needsShards | needsPowerCut}}, mustSelect("move-rebalance")...), Splits: true}},
 	}
 }
 

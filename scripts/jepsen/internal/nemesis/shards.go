@@ -13,14 +13,20 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
-// addShard crashes nodes while `ferry shard add` runs. The first one splits the cluster.
-func addShard(ctx context.Context, in *injection) error {
-	if in.Grown() {
-		in.begin("there is none left to add")
-		return nil
+// grow adds the shards that the cluster lacks. The first one splits it.
+func grow(ctx context.Context, in *injection) error {
+	in.begin("from %d shards", len(in.Shards()))
+	for !in.Grown() {
+		if err := in.addShard(ctx); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// addShard crashes nodes while `ferry shard add` runs.
+func (in *injection) addShard(ctx context.Context) error {
 	added := lab.Group(len(in.Shards()))
-	in.begin("adding %s", added)
 	leader, err := lab.Leader(ctx, in.Root(), in.Nodes)
 	if err != nil {
 		return err
