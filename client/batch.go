@@ -46,8 +46,10 @@ type queued struct {
 	// end is where the message ends in encoded.
 	end      int
 	detached bool
-	receipt  *apipb.Receipt
-	err      error
+	// shards is how many the topic has, once the cluster has been split.
+	shards  uint8
+	receipt *apipb.Receipt
+	err     error
 }
 
 func newBatch(buffer *[]byte, allOrNone bool) *batch {
@@ -91,7 +93,7 @@ func (b *batch) err() error { return b.messages[0].err }
 func (b *batch) receipts() []Receipt {
 	receipts := make([]Receipt, len(b.messages))
 	for i, message := range b.messages {
-		receipts[i] = receiptOf(message.receipt)
+		receipts[i] = receiptOf(message.receipt, message.shards)
 	}
 	return receipts
 }
@@ -185,7 +187,7 @@ func (s *sender) try(ctx context.Context, from, to int, after uint64) error {
 		return err
 	}
 	for i, receipt := range response.Receipts {
-		b.messages[from+i].receipt = receipt
+		b.messages[from+i].receipt, b.messages[from+i].shards = receipt, uint8(len(response.Shards))
 	}
 	s.keepsOrder = response.KeepsOrder
 	return nil

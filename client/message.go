@@ -50,8 +50,9 @@ type Receipt struct {
 	// Offset is the message's place in its topic or lite topic, or -1 while it waits for its due time
 	// or its transaction.
 	Offset int64
-	// Shard holds the message, and Offset counts within it. It is 0 in a cluster of one shard.
-	Shard int
+	// Shard is the id of the shard that holds the message, and Offset counts within it. Shards is how
+	// many the topic has. It is 0 until the cluster has been split, and for a schedule's message.
+	Shard, Shards int
 	// Due and Handle are set for a timer. Handle cancels or reschedules it.
 	Due    time.Time
 	Handle string
@@ -117,9 +118,9 @@ func timeOf(ms *int64) time.Time {
 	return time.UnixMilli(*ms)
 }
 
-func receiptOf(wire *apipb.Receipt) Receipt {
+func receiptOf(wire *apipb.Receipt, shards uint8) Receipt {
 	receipt := Receipt{
-		ID: wire.MessageId, Offset: -1, Shard: int(wire.Shard), Due: timeOf(wire.DueMs), Handle: wire.Handle, Replaced: int(wire.GetReplaced()),
+		ID: wire.MessageId, Offset: -1, Shard: int(wire.Shard), Shards: int(shards), Due: timeOf(wire.DueMs), Handle: wire.Handle, Replaced: int(wire.GetReplaced()),
 		TransactionID: wire.TransactionId, Duplicate: wire.Duplicate,
 	}
 	if wire.Offset != nil {

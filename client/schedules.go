@@ -83,7 +83,7 @@ func (a Admin) TriggerSchedule(ctx context.Context, name string) (Receipt, error
 	if err != nil {
 		return Receipt{}, public(err)
 	}
-	return receiptOf(sent.Receipt), nil
+	return receiptOf(sent.Receipt, 0), nil
 }
 
 // Schedule describes one schedule.

@@ -77,5 +77,5 @@ func (p Pending) Wait(ctx context.Context) (Receipt, error) {
 	if outcome.err != nil {
 		return Receipt{}, outcome.err
 	}
-	return receiptOf(outcome.receipt), nil
+	return receiptOf(outcome.receipt, outcome.shards), nil
 }

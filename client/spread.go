@@ -153,8 +153,8 @@ func (s *sender) storeParts(parts []*part) (goesOn bool) {
 	var failure error
 	for _, p := range parts {
 		for i, at := range p.at {
-			outcome := &s.batch.messages[at]
-			outcome.receipt, outcome.err = p.batch.messages[i].receipt, p.batch.messages[i].err
+			own, sent := &s.batch.messages[at], p.batch.messages[i]
+			own.receipt, own.shards, own.err = sent.receipt, sent.shards, sent.err
 		}
 		if s.keepsOrder = s.keepsOrder || p.keepsOrder; s.batch.allOrNone && p.batch.err() != nil {
 			failure, s.unknown = p.batch.err(), s.unknown || p.unknown

@@ -75,8 +75,8 @@ func syncAmong(ctx context.Context, shards []*dispatcher, request *apipb.SyncLit
 			return err
 		}
 	}
-	_, errs := onEach(shards, func(place int, shard *dispatcher) (*apipb.Empty, error) { return sync(ctx, place, shard) })
-	return cmp.Or(errs...)
+	done, errs := onEach(shards, func(place int, shard *dispatcher) (*apipb.Empty, error) { return sync(ctx, place, shard) })
+	return spread.All(done, errs)
 }
 
 // checkLiteQuota applies a client's quota to all of its subscriptions, where a shard counts only its

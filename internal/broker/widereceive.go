@@ -28,6 +28,7 @@ func pollAll(ctx, polling context.Context, shards []*dispatcher, request *apipb.
 	if request.AttemptId == "" {
 		request.AttemptId = rand.Text()
 	}
+	request = request.CloneVT() // A question that is cancelled may read it after the return.
 	polled := make([]widepoll.Shard, len(shards))
 	for i, shard := range shards {
 		one := polledShard{shard, request, end}

@@ -12,6 +12,7 @@ type Receipt struct {
 	MessageID     string `json:"message_id"`
 	Topic         string `json:"topic"`
 	Offset        *int64 `json:"offset,omitempty"`
+	Shard         *int   `json:"shard,omitempty"`
 	Handle        string `json:"handle,omitempty"`
 	Due           string `json:"due,omitempty"`
 	TransactionID string `json:"transaction_id,omitempty"`
@@ -36,6 +37,9 @@ func (r Receipt) String() string {
 	text := "sent " + r.MessageID + " to " + r.Topic
 	if r.Offset != nil {
 		text += fmt.Sprintf(" at offset %d", *r.Offset)
+	}
+	if r.Shard != nil {
+		text += fmt.Sprintf(" on shard %d", *r.Shard)
 	}
 	if r.Due != "" {
 		text += ", due " + r.Due

@@ -78,7 +78,13 @@ func send(c *call, in *sendRequest) (any, error) {
 		return nil, err
 	}
 	c.hold(reply)
-	receipts := views.Each(reply.Receipts, func(receipt *apipb.Receipt) views.Receipt { return views.NewReceipt(in.Topic, receipt) })
+	receipts := views.Each(reply.Receipts, func(receipt *apipb.Receipt) views.Receipt {
+		view := views.NewReceipt(in.Topic, receipt)
+		if len(reply.Shards) > 1 {
+			view.Shard = new(int(receipt.Shard))
+		}
+		return view
+	})
 	if isList {
 		return receipts, nil
 	}

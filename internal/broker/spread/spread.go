@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/broker/leader"
-	"github.com/ferrymq/ferry/internal/broker/widepoll"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/handle"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -206,30 +205,4 @@ func LiteQuota(request *apipb.SyncLiteRequest, rooms []*forwardpb.LiteRoom) erro
 		return refusal.LiteQuotaExceeded(request.ClientId, total, quota)
 	}
 	return nil
-}
-
-// Any is the outcome of a call for which one shard is enough. A refusal by any is a refusal still.
-func Any(errs []error) error {
-	for _, err := range errs {
-		if err != nil && !widepoll.Troubled(err) {
-			return err
-		}
-	}
-	if slices.Contains(errs, nil) {
-		return nil
-	}
-	return cmp.Or(errs...)
-}
-
-// Removal is the outcome of removing something from every shard, of which only some may have had it.
-func Removal(errs []error) error {
-	for _, err := range errs {
-		if err != nil && fault.CodeOf(err) != apipb.Code_NOT_FOUND {
-			return err
-		}
-	}
-	if slices.Contains(errs, nil) {
-		return nil
-	}
-	return errs[0]
 }

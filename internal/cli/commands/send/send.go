@@ -151,6 +151,9 @@ func viewReceipt(topic string, receipt client.Receipt) views.Receipt {
 	if receipt.Offset >= 0 {
 		view.Offset = &receipt.Offset
 	}
+	if receipt.Shards > 1 {
+		view.Shard = &receipt.Shard
+	}
 	if !receipt.Due.IsZero() {
 		view.Due = units.FormatTime(receipt.Due.UnixMilli())
 	}
