@@ -7,6 +7,8 @@ const { until } = require('./wait');
 let fixtures = 0;
 
 class Fixture {
+  /** How many shards its topic has. */
+  static shards = 1;
   #common;
 
   /**
@@ -18,7 +20,17 @@ class Fixture {
     this.cluster = cluster;
     this.name = `${driver.name}-${fixtures++}`;
     this.driver = driver;
+    this.shards = new.target.shards;
     this.#common = common;
+  }
+
+  /**
+   * Returns the shard of each of the topic's messages, by its id.
+   * @returns {Promise<Map<string, number>>}
+   */
+  async shardsById() {
+    const messages = await this.cluster.ferry('message', 'list', this.name);
+    return new Map(messages.map(({ message_id: id, shard }) => [id, shard ?? 0]));
   }
 
   /**
@@ -27,7 +39,7 @@ class Fixture {
    * @param {string[]} flags for `ferry group create`
    */
   async create(type, ...flags) {
-    await this.cluster.ferry('topic', 'create', this.name, '--type', type);
+    await this.cluster.ferry('topic', 'create', this.name, '--type', type, ...this.shards > 1 ? ['--shards', `${this.shards}`] : []);
     await this.cluster.ferry('group', 'create', this.name, ...flags);
     return this.open('producer', { handler: () => 'unknown' });
   }
@@ -68,6 +80,11 @@ class DefaultFixture extends Fixture {
   }
 }
 
+/** A fixture whose topic is spread over two shards. */
+class ShardedFixture extends Fixture {
+  static shards = 2;
+}
+
 /** @param {{ body: string }[]} messages */
 function bodies(messages) {
   return messages.map(({ body }) => body);
@@ -81,4 +98,4 @@ function attempts(messages) {
   return messages.map(({ body, attempt }) => `${body}#${attempt}`);
 }
 
-module.exports = { DefaultFixture, Fixture, attempts, bodies };
+module.exports = { DefaultFixture, Fixture, ShardedFixture, attempts, bodies };

@@ -14,12 +14,13 @@ module.exports = (scenario, language) => {
   scenario('a push consumer\'s failures follow the back-off, and end as a dead letter', async (fixture) => {
     // Longer than any delay that a client, or the default schedule, would choose.
     const producer = await fixture.create('normal', '--max-attempts', '3', '--backoff', '2s,6s');
-    await producer.send('good');
+    const good = await producer.send('good');
     const { id } = await producer.send('bad', { tag: 'poison' });
+    const shards = await fixture.shardsById();
     const consumer = await fixture.open('push', { handler: failBad });
 
     const letters = await fixture.deadLetters();
-    assert.deepEqual(origins(letters), [[id, fixture.name, 1]]);
+    assert.deepEqual(origins(letters), [[id, fixture.name, shards.get(id) === shards.get(good.id) ? 1 : 0]]); // Offsets count within a shard.
     assert.equal(letters[0].attempts, 3);
     await fixture.drained();
     assert.deepEqual(attempts(consumer.seen).sort(), ['bad#1', 'bad#2', 'bad#3', 'good#1']);

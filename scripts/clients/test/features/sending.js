@@ -75,8 +75,14 @@ module.exports = (scenario, language) => {
       for (const body of ['0a', '5a', '9a', '5b', '0b', '9b', '1a']) await producer.send(body, { priority: Number(body[0]) });
       await producer.send('9c', { priority: 10 });
       const messages = await (await fixture.open('simple')).take(8);
-      assert.deepEqual(bodies(messages), ['9a', '9b', '9c', '5a', '5b', '1a', '0a', '0b']);
-      assert.deepEqual(messages.map(({ priority }) => priority), [9, 9, 10, 5, 5, 1, 0, 0]);
+      const wanted = ['9a', '9b', '9c', '5a', '5b', '1a', '0a', '0b'];
+      assert.deepEqual(wanted.map((body) => messages.find((message) => message.body === body).priority), [9, 9, 10, 5, 5, 1, 0, 0]);
+      // Priority holds within a shard.
+      const shards = await fixture.shardsById();
+      for (const shard of new Set(shards.values())) {
+        const got = bodies(messages.filter(({ id }) => shards.get(id) === shard));
+        assert.deepEqual(got, wanted.filter((body) => got.includes(body)));
+      }
     });
   }
 

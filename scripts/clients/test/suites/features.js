@@ -18,6 +18,7 @@ module.exports = (cluster, Fixture, ...more) => describe('features', { concurren
   before(async () => {
     for (const language of FULL_DRIVERS) drivers.set(language, new Driver(language, cluster.folder));
     await cluster.grow(3);
+    for (let shards = 1; shards < Fixture.shards; shards++) await cluster.ferry('shard', 'add');
     await cluster.ferry('cluster', 'set', 'txn-check-after=2s', 'txn-check-every=3s');
     endpoints = (await cluster.follower()).address;
     // A cold JVM would get too small a share of a busy machine, once all the tests have begun.
