@@ -169,7 +169,7 @@ func (n *Node) removeOthers(ctx context.Context) error {
 	}
 	for _, record := range n.fsm.Members() {
 		if record.Id != n.host.self.Id {
-			if err := n.Remove(ctx, record.Name); err != nil {
+			if err := n.RemoveReplica(ctx, record.Id); err != nil {
 				return err
 			}
 		}

@@ -15,6 +15,9 @@ import (
 func (m *membership) remove(ctx context.Context, name string) error {
 	var successor Leadership
 	err := m.change(ctx, func(bounded context.Context, leader *replica.Leader) error {
+		if m.shard.isSplitZero() { // Its members are no longer the cluster's.
+			return errSplitMeanwhile
+		}
 		record, err := m.directory.Named(name)
 		if err != nil {
 			return err

@@ -180,8 +180,24 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	if lines := c.Logged("shard"); len(lines) > 0 {
 		t.Fatalf("a cluster that is not split logged %q", lines)
 	}
+	if _, err := n.Running.Replicas().Create(1); err == nil {
+		t.Fatal("a node with no catalog made a second shard")
+	}
 	proposeSplit(c)
 	awaitCatalog(c, 3, first...)
+	if n.Running.Replicas().Delete(shardid.Catalog) == nil {
+		t.Fatal("the root was deleted")
+	}
+	// A removal that was routed before the split must not pass for the cluster's.
+	c.Eventually(func() error {
+		err := c.ShardLeader(0).Replica(0).Remove(c.Context(), n.Name)
+		if err == nil {
+			t.Fatal("shard 0 removed a node from the cluster")
+		} else if strings.Contains(err.Error(), "has just been split") {
+			return nil
+		}
+		return err
+	})
 	awaitMore(c, sent)
 	acknowledged := stop()
 	if idOf(n) != id || n.Admin() != admin || len(c.Logged("shard=catalog")) == 0 {
@@ -372,7 +388,7 @@ func TestLongASplitResumesAndLateNodesFindTheCatalog(t *testing.T) {
 	// A node that is out of shard 0 never applies the split, and cannot repair that shard.
 	c.Eventually(func() (err error) {
 		for _, n := range up {
-			if err = n.Replica(0).Remove(c.Context(), halfway.Name); err == nil || strings.Contains(err.Error(), "has no node named") {
+			if err = n.Replica(0).RemoveReplica(c.Context(), ids[1]); err == nil {
 				return nil
 			}
 		}
