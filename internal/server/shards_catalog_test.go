@@ -2,7 +2,10 @@ package server_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +15,8 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/server"
+	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/shardkey"
 )
 
@@ -379,4 +384,30 @@ func TestLongSchedulesKeepTheirGrantsAndGiveUpTheirNamesOnShards(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestLongARecoveredCatalogTakesBackWhatItsShardsHave(t *testing.T) {
+	t.Parallel()
+	r := &catalogRig{Cluster: nodetest.StartSharded(t, 1, 2), t: t}
+	n := r.Leader()
+	catalog, older := filepath.Join(n.Dir, "catalog"), filepath.Join(t.TempDir(), "catalog")
+	n.Stop()
+	check(t, os.CopyFS(older, os.DirFS(catalog)))
+	n.Start()
+	r.ok(r.Leader().Admin().CreateTopic(r.Context(), &apipb.TopicRequest{Name: "wide", Shards: 2}))
+	r.ok(r.api().CreateSchedule(r.Context(), hourly("s", "wide", keyOn(1))))
+	n.CreateGroup("g", &apipb.GroupConfig{MaxAttempts: new(uint32(7))})
+	r.sendToBoth("wide", "kept")
+	n.Stop()
+	check(t, errors.Join(os.RemoveAll(catalog), os.Rename(older, catalog)))
+	check(t, recoverGroup(r.Cluster, n, server.RecoverConfig{Shard: new(shardid.Catalog)}))
+	n.Start()
+
+	// The first send must not make the topic anew.
+	r.sendToBoth("wide", "later")
+	topic := n.Topic("wide")
+	r.want("the topic", []any{topic.Shards, topic.NextOffset}, "[[0 1] 4]")
+	r.want("the group's max-attempts", n.Group("g").Config.GetMaxAttempts(), 7)
+	r.refused(apipb.Code_ALREADY_EXISTS, `"s"`)(r.api().CreateSchedule(r.Context(), hourly("s", "wide", keyOn(0))))
+	r.ok(r.api().DeleteSchedule(r.Context(), &apipb.ScheduleName{Name: "s"}))
 }

@@ -197,7 +197,19 @@ func checkSpecimens(t *testing.T, c *nodetest.Cluster, specimens ...*specimen) {
 			step(sampler{one, t, c, c.Leader()})
 		}
 	}
-	c.AwaitMetric(tombstones, float64(len(specimens)))
+	if c.Leader().Running.Cluster().FSM().Sharding() == nil {
+		c.AwaitMetric(tombstones, float64(len(specimens)))
+	} else {
+		var count uint64
+		for _, shard := range c.Shards() {
+			gauges, err := c.ShardLeader(shard.Id).Replica(shard.Id).FSM().Query().Gauges()
+			check(t, err)
+			count += gauges.LiteTombstones
+		}
+		if count != uint64(len(specimens)) {
+			t.Fatalf("the shards have %d tombstones", count)
+		}
+	}
 	each(sampler.checkAsLeft)
 	each(sampler.checkLevelThree)
 	each(sampler.checkSchedules)

@@ -28,11 +28,13 @@ var addFixtures = flag.String("add-fixtures", "", "write this version's data fol
 const (
 	fixturesFolder = "testdata/upgrade"
 	backupFixture  = "backup"
+	// splitFixture is from feature level 3.
+	splitFixture = "split"
 )
 
 // fixtureKinds names the fixtures of each release: a data folder for each kind of Raft log,
-// and a backup.
-var fixtureKinds = []string{datadir.SegmentLog, datadir.BoltLog, backupFixture}
+// a backup, and the folder of a node that has a catalog and two shards.
+var fixtureKinds = []string{datadir.SegmentLog, datadir.BoltLog, backupFixture, splitFixture}
 
 // fixture is stored beside the data that it describes.
 type fixture struct {
@@ -57,6 +59,9 @@ func TestTheDataOfEveryReleaseIsWhole(t *testing.T) {
 	var newest uint32
 	for _, release := range releases {
 		for _, kind := range fixtureKinds {
+			if kind == splitFixture && release.Name() == "level-2" {
+				continue
+			}
 			dataPath, descriptionPath := fixturePaths(release.Name(), kind)
 			var described fixture
 			text, err := os.ReadFile(descriptionPath)
@@ -81,6 +86,11 @@ func checkFixture(t *testing.T, kind, path string, described fixture) {
 	var c *nodetest.Cluster
 	if kind == backupFixture {
 		c, _ = restore(t, data, described.Left.Add(1000*day), true)
+	} else if kind == splitFixture {
+		c = nodetest.Serve(t, untar(t, data), described.Left)
+		if shards := c.Leader().Topic("wide").Shards; len(shards) != 2 {
+			t.Fatalf("a topic of two shards has %v", shards)
+		}
 	} else {
 		dir := untar(t, data)
 		if found := inspect(t, dir); len(found.Findings) > 0 || found.RaftLog != kind {
@@ -118,7 +128,7 @@ func TestAddFixtures(t *testing.T) {
 // data folder, a second is only in the Raft log.
 func makeFixture(t *testing.T, kind string) ([]byte, fixture) {
 	options := datadir.Options{Name: "n1"}
-	if kind != backupFixture {
+	if kind != backupFixture && kind != splitFixture {
 		options.RaftLog = kind
 	}
 	dir, err := datadir.Open(t.TempDir(), options)
@@ -145,6 +155,15 @@ func makeFixture(t *testing.T, kind string) ([]byte, fixture) {
 		data := backUp(t, n)
 		described.Left = c.Now().UTC()
 		return data, described
+	}
+	if kind == splitFixture {
+		c.Grow(1, 2)
+		_, err = n.Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "wide", Shards: 2})
+		check(t, errors.Join(err, n.Replica(0).Checkpoint(c.Context()), n.Replica(1).Checkpoint(c.Context()), n.Running.Cluster().Checkpoint(c.Context())))
+		described.Specimens = append(described.Specimens, makeSpecimen(t, c, "logged"))
+		n.Crash()
+		described.Left = c.Now().UTC()
+		return tarOf(t, n.Dir), described
 	}
 	check(t, n.Running.Cluster().Checkpoint(c.Context()))
 	saved := n.Running.Cluster().FSM().Applied()
