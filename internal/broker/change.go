@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 
 	"google.golang.org/protobuf/proto"
@@ -28,14 +27,6 @@ func (d *dispatcher) change(ctx context.Context, command *statepb.Command) (*sta
 // changeParts applies a command on each of a topic's shards. See present.
 func changeParts(ctx context.Context, shards []*dispatcher, command *statepb.Command) ([]*statepb.Result, error) {
 	return present(onEach(shards, func(_ int, shard *dispatcher) (*statepb.Result, error) { return shard.change(ctx, command) }))
-}
-
-// change applies a command once in the root group, unless one of the checks has failed.
-func (b *Broker) change(ctx context.Context, command *statepb.Command, checks ...error) (*statepb.Result, error) {
-	if err := cmp.Or(checks...); err != nil {
-		return nil, err
-	}
-	return rerouted(ctx, b.router, func() (*statepb.Result, error) { return b.router.meta().change(ctx, command) })
 }
 
 // known returns a copy without the fields that this version does not have. They were
