@@ -37,7 +37,7 @@ var rpcsWithoutARoute = map[string]string{
 
 func TestEveryAdminRPCHasARoute(t *testing.T) {
 	var source []byte
-	for _, pattern := range []string{"*.go", "../../internal/lookup/*.go", "../../internal/letters/*.go", "../../internal/overview/*.go"} {
+	for _, pattern := range []string{"*.go", "../../internal/lookup/*.go", "../../internal/letters/sweep.go", "../../internal/overview/*.go"} {
 		names, _ := filepath.Glob(pattern)
 		for _, name := range slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 			text, err := os.ReadFile(name)
