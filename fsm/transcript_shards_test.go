@@ -125,6 +125,11 @@ func (s *script) shards(a args) (lines []string, err error) {
 		return []string{fmt.Sprintf("shards=%v revision=%d", location.GetShards(), location.GetRevision())}, err
 	case "tie":
 		_, err = s.propose(a, &statepb.Command{Kind: &statepb.Command_UpdateGroup{UpdateGroup: &apipb.GroupRequest{Name: a.text("group"), Topics: a.list("topics")}}})
+	case "note-stray-keys":
+		_, err = s.propose(a, &statepb.Command{Kind: &statepb.Command_NoteStrayKeys{NoteStrayKeys: &apipb.Name{Name: a.text("topic")}}})
+	case "stray-keys":
+		topic, err := s.state.Catalog.Topic(a.text("topic"))
+		return []string{fmt.Sprint(topic.GetStrayKeys())}, err
 	case "names":
 		return s.names(), nil
 	case "back-up":

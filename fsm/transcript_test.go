@@ -150,7 +150,7 @@ func (s *script) run(a args) (lines []string, err error) {
 		return s.pulls(a)
 	case "create-schedule", "update-schedule", "delete-schedule", "trigger", "plan-ticks", "fire-planned", "schedules":
 		return s.schedules(a)
-	case "split", "fill", "add-shard", "follow", "confirm", "use", "locate", "tie", "names", "back-up", "restore", "adopt", "claim", "void", "drop":
+	case "split", "fill", "add-shard", "follow", "confirm", "use", "locate", "tie", "note-stray-keys", "stray-keys", "names", "back-up", "restore", "adopt", "claim", "void", "drop":
 		return s.shards(a)
 	case "lite-topics":
 		return s.liteTopics(a)
