@@ -36,6 +36,7 @@ type testCluster struct {
 	dir   string
 	certs certs.Files
 	nodes []*launch.Node
+	split bool
 }
 
 // newTestCluster prepares the nodes, and does not start them.

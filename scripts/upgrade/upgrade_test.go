@@ -1,12 +1,11 @@
 //go:build upgrade && linux
 
 // Package upgrade_test fills a cluster with the last release's binary, and upgrades it to this version, node by
-// node and under load. `make test-upgrade` builds both binaries and runs it.
+// node and under load. The cluster is then grown, backed up and restored. `make test-upgrade` builds both binaries and runs it.
 package upgrade_test
 
 import (
 	"fmt"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -81,15 +80,8 @@ func TestRollingUpgrade(t *testing.T) {
 
 	t.Log("a node replays the rise of the level")
 	r.replace(b, syscall.SIGKILL, next)
-	l.senders.stop()
-	l.awaitAcks()
-	l.consumers.stop()
 	r.verify(next)
-	for _, n := range r.nodes {
-		if n.Stop(syscall.SIGTERM); strings.Contains(n.Log(), "diverged") {
-			t.Errorf("%s took itself to have diverged", n.Name)
-		}
-	}
+	a.Stop(syscall.SIGTERM)
 	r.start(a, old)
 	select {
 	case <-a.Done():
@@ -98,12 +90,37 @@ func TestRollingUpgrade(t *testing.T) {
 	if !strings.Contains(a.Log(), "newer Ferry") {
 		t.Error("the old binary did not refuse the upgraded folder")
 	}
+	r.start(a, next)
+	r.awaitHealth()
+
+	t.Logf("%3.0f s: the cluster grows to six nodes and two shards", time.Since(began).Seconds())
+	beforeSplit := r.saveHandles("unsplit")
+	r.grow()
+	wide := r.fillWideTopic()
+	l.awaitSends()
+	grownBackedUp := l.snapshotExpected()
+	r.run(next, "backup grown.ferry")
+	r.useHandles(beforeSplit)
+	l.senders.stop()
+	l.awaitAcks()
+	l.consumers.stop()
+	r.run(next, "cluster verify")
+	for _, n := range r.nodes {
+		if n.Stop(syscall.SIGKILL); strings.Contains(n.Log(), "diverged") {
+			t.Errorf("%s took itself to have diverged", n.Name)
+		}
+	}
+
+	t.Logf("%3.0f s: one node restores the grown cluster's backup", time.Since(began).Seconds())
+	restored := r.restore("grown.ferry", true)
+	restored.run(next, "timer resume --held")
+	restored.audit(restored.as("shop", l.secretFile()), grownBackedUp)
+	restored.expectWideTopic(wide)
+	restored.useHandles(beforeSplit)
+	restored.nodes[0].Stop(syscall.SIGKILL)
 
 	t.Logf("%3.0f s: the new binary restores the old one's backup", time.Since(began).Seconds())
-	restored := newTestCluster(t, "restored")
-	restored.run(next, "restore "+filepath.Join(r.dir, "old.ferry")+" --data restored")
-	restored.start(restored.nodes[0], next)
-	restored.awaitHealth()
+	restored = r.restore("old.ferry", false)
 	restored.expectNewLevel()
 	if resumed := restored.run(next, "timer resume --held"); !strings.Contains(resumed, "the timers of kept, with 2 pending") {
 		t.Fatalf("the restore held other timers: %s", resumed)
