@@ -123,13 +123,3 @@ func onEach[T any](shards []*dispatcher, run func(at int, shard *dispatcher) (T,
 	calls.Wait()
 	return results, errs
 }
-
-// shardOf is a topic's first shard, as far as this node knows.
-func (r *router) shardOf(topic string) *dispatcher {
-	if r.split() {
-		if location, _ := r.catalog().Query().Locate(&forwardpb.Use{Topic: topic}); len(location.GetShards()) > 0 {
-			return r.shard(location.Shards[0])
-		}
-	}
-	return r.shard(0)
-}
