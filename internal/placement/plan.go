@@ -18,8 +18,10 @@ import (
 const (
 	// DefaultReplicas is how many replicas a shard has, if there are that many nodes.
 	DefaultReplicas = 3
-	// DefaultMoveRate and LeastMoveRate are in bytes a second, for all that one node sends.
-	DefaultMoveRate, LeastMoveRate = 32 << 20, 1 << 20
+	// DefaultMoveRate is in bytes a second, for all that one node sends.
+	DefaultMoveRate = 32 << 20
+	// LeastMoveRate is the lowest that an operator may choose.
+	LeastMoveRate = 1 << 20
 )
 
 // Plan is the catalog's placement at one version. Only a Clone may be changed.

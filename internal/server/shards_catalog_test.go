@@ -310,7 +310,7 @@ func TestLongTheCatalogChangesWhileAShardIsDown(t *testing.T) {
 		},
 		func(api apipb.AdminServer) (any, error) {
 			if _, err := api.CreateTopic(r.Context(), &apipb.TopicRequest{Name: "doomed"}); !strings.Contains(fmt.Sprint(err), "still being deleted on shard 1") {
-				return nil, fmt.Errorf("a name that is being deleted got %v", err)
+				return nil, fmt.Errorf("a name that is being deleted got %w", err)
 			}
 			return nil, nil
 		},

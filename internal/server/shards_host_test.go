@@ -215,7 +215,7 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	n.Start()
 	c.Eventually(func() error {
 		if err := n.Running.Ready(); err == nil || !strings.Contains(err.Error(), "catching up with shard 0") {
-			return fmt.Errorf("its readiness is %v", err)
+			return fmt.Errorf("its readiness is %w", err)
 		}
 		return nil
 	})

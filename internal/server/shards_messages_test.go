@@ -387,7 +387,9 @@ func (w *wideTopic) outage() {
 		w.Fatalf("%d nodes have only the second shard", len(hosts))
 	}
 	held := w.expect(w.poll(0), w.sendToEach("held")...)
-	slices.SortFunc(held, func(a, b *apipb.Delivery) int { return slices.Index(w.shards, a.Shard) - slices.Index(w.shards, b.Shard) })
+	slices.SortFunc(held, func(a, b *apipb.Delivery) int {
+		return slices.Index(w.shards, a.Shard) - slices.Index(w.shards, b.Shard)
+	})
 	awaitConsumer := w.holdInClient()
 	for _, n := range hosts {
 		n.Crash()

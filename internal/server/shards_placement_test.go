@@ -86,7 +86,7 @@ func TestLongReplicasMoveThroughCrashes(t *testing.T) {
 		for _, n := range c.Reachable() {
 			c.Eventually(func() error {
 				if _, err := os.Stat(filepath.Join(n.Dir, fmt.Sprint("shard-", id))); (err == nil) != strings.Contains(want, n.Name) {
-					return fmt.Errorf("shard %d is on %s, and its folder on %s gives: %v", id, want, n.Name, err)
+					return fmt.Errorf("shard %d is on %s, and its folder on %s gives: %w", id, want, n.Name, err)
 				}
 				return nil
 			})

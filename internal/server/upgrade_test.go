@@ -84,14 +84,15 @@ func checkFixture(t *testing.T, kind, path string, described fixture) {
 	data, err := gzip.NewReader(bytes.NewReader(packed))
 	check(t, err)
 	var c *nodetest.Cluster
-	if kind == backupFixture {
+	switch kind {
+	case backupFixture:
 		c, _ = restore(t, data, described.Left.Add(1000*day), true)
-	} else if kind == splitFixture {
+	case splitFixture:
 		c = nodetest.Serve(t, untar(t, data), described.Left)
 		if shards := c.Leader().Topic("wide").Shards; len(shards) != 2 {
 			t.Fatalf("a topic of two shards has %v", shards)
 		}
-	} else {
+	default:
 		dir := untar(t, data)
 		if found := inspect(t, dir); len(found.Findings) > 0 || found.RaftLog != kind {
 			t.Fatalf("the inspection gave %+v", found)
