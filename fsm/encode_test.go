@@ -10,9 +10,9 @@ import (
 )
 
 func TestEncodeSendGivesTheCommandThatEncodeWould(t *testing.T) {
-	produce := &statepb.Produce{Topic: "t", Producer: "p", Token: 1, After: 2}
-	if fields := produce.ProtoReflect().Descriptor().Fields().Len(); fields != 5 {
-		t.Fatalf("Produce has %d fields, and EncodeSend knows 5", fields)
+	produce := &statepb.Produce{Topic: "t", Producer: "p", Token: 1, After: 2, Revision: 3}
+	if fields := produce.ProtoReflect().Descriptor().Fields().Len(); fields != 6 {
+		t.Fatalf("Produce has %d fields, and EncodeSend knows 6", fields)
 	}
 	var messages []*apipb.Message
 	// Each nested length passes from one byte to two, and the last from two to three.
