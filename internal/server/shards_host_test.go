@@ -208,6 +208,9 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	t.Log("a node that restarts is not ready until its shards have caught up")
 	n.Stop()
 	first[0].Send("large", &apipb.Message{Id: "large", Body: make([]byte, 2<<20)})
+	// A heartbeat from before that send may still be waiting for a connection, and would say that the node lacks nothing.
+	const heartbeatTimeout = time.Second
+	time.Sleep(heartbeatTimeout + heartbeatTimeout/2)
 	held := heldDisk{released: make(chan struct{})}
 	release := sync.OnceFunc(func() { close(held.released) })
 	defer release()
