@@ -52,8 +52,9 @@ test: ## run the Go tests but for the long ones, with the race detector if there
 	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test ./...)
 
 # Only the packages that have such a test are linked. The reverse order starts the slowest early.
+# Clusters mostly wait, so more tests run at once than two cores would be given.
 test-long: ## run the Go tests whose names start with TestLong
-	$(GO_TEST) -timeout 20m -run '^TestLong' $$($(GO) list ./... | sed "s,^$$($(GO) list -m),.," | sort -r | \
+	$(GO_TEST) -timeout 20m -parallel 4 -run '^TestLong' $$($(GO) list ./... | sed "s,^$$($(GO) list -m),.," | sort -r | \
 		while read -r package; do grep -qs '^func TestLong' "$$package"/*_test.go && echo "$$package"; done)
 	$(GO) -C scripts/jepsen test -timeout 20m -run '^TestLong' ./...
 
