@@ -21,6 +21,7 @@ import (
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/placement"
 )
 
 var addFixtures = flag.String("add-fixtures", "", "write this version's data folders and backup to testdata/upgrade/`NAME`")
@@ -101,6 +102,16 @@ func checkFixture(t *testing.T, kind, path string, described fixture) {
 	}
 	// A node of this version must be able to copy it, too.
 	c.Join()
+	if c.Leader().Running.Cluster().FSM().Sharding() != nil {
+		c.Eventually(func() error {
+			for _, shard := range c.Shards() {
+				if len(shard.Replicas) < len(c.Nodes) || !placement.Whole(shard) {
+					return fmt.Errorf("the new node has yet to copy %v", shard)
+				}
+			}
+			return nil
+		})
+	}
 	checkSpecimens(t, c, described.Specimens...)
 }
 
