@@ -13,19 +13,20 @@ import (
 
 const (
 	replicasOfAShard = 3
-	errOneShard      = system.Unsupported("it has no shards")
+	// nodeQuota lets nine nodes and the generator fit in two cores.
+	nodeQuota   = 0.15
+	errOneShard = system.Unsupported("it has no shards")
 )
 
 // moreShards compares what a message costs the busiest node, with three nodes for each shard and with one shard.
-// Each shard gets as many sends in flight as the lone one, so that both batch alike.
-func moreShards(shards int) func(context.Context, *Trial) error {
-	const inFlight = 256
+// With a quota, each node has that share of a core, so the rates can be compared too.
+func moreShards(shards int, quota float64) func(context.Context, *Trial) error {
 	return func(ctx context.Context, t *Trial) error {
 		sharder, is := t.Cluster.(system.Sharder)
 		if !is {
 			return errOneShard
 		}
-		if err := send(inFlight, 1)(ctx, t); err != nil {
+		if err := t.loadShards(ctx, 1, quota); err != nil {
 			return err
 		}
 		lone := maps.Clone(t.sample.Figures)
@@ -39,18 +40,34 @@ func moreShards(shards int) func(context.Context, *Trial) error {
 		if err := sharder.AddShards(ctx, shards-1); err != nil {
 			return err
 		}
-		topic, err := t.create(ctx, system.Spec{Shards: shards})
-		if err != nil {
-			return err
-		}
-		if err := t.saturate(ctx, topic, &load{inFlight: inFlight * shards, batch: 1}); err != nil {
+		if err := t.loadShards(ctx, shards, quota); err != nil {
 			return err
 		}
 		t.set(report.Baseline, lone[report.Rate])
+		t.set(report.Kept, t.sample.Figures[report.Rate]/lone[report.Rate])
 		t.set(report.CPUShare, t.sample.Figures[report.BusiestCPU]/lone[report.BusiestCPU])
 		t.set(report.WriteShare, t.sample.Figures[report.BusiestWrites]/lone[report.BusiestWrites])
-		return t.readBack(ctx, topic)
+		return nil
 	}
+}
+
+// loadShards saturates a topic on all shards. Each gets as many sends in flight, so that all batch alike.
+func (t *Trial) loadShards(ctx context.Context, shards int, quota float64) error {
+	const inFlight = 256
+	topic, err := t.create(ctx, system.Spec{Shards: shards})
+	if err != nil {
+		return err
+	}
+	lift := func() error { return nil }
+	if quota > 0 {
+		if lift, err = proc.Quota(t.Cluster.PIDs(), quota); err != nil {
+			return system.Unsupported(err.Error())
+		}
+	}
+	if err := errors.Join(t.saturate(ctx, topic, &load{inFlight: inFlight * shards, batch: 1}), lift()); err != nil {
+		return err
+	}
+	return t.readBack(ctx, topic)
 }
 
 // idleShards adds shards to three nodes, so each node has a replica of each. The first also brings the catalog,
