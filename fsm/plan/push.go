@@ -32,6 +32,19 @@ func (p *Planner) Unconfirmed(claims []*statepb.Claim, lives func(holder string)
 	})
 }
 
+// LeasedBy returns the leases that some polls, named by their request ids, still hold.
+func (p *Planner) LeasedBy(requestIDs [][]byte, now int64) ([]*statepb.Claim, error) {
+	return state.Inspect(p.guard, func(s *state.State) (claims []*statepb.Claim, _ error) {
+		for _, id := range requestIDs {
+			result := s.Results.Get(id, s.ClockAt(now))
+			for _, leased := range result.GetLeased() {
+				claims = append(claims, &statepb.Claim{TopicId: result.TopicId, GroupId: result.GroupId, Offset: leased.Offset, Token: leased.Token})
+			}
+		}
+		return claims, nil
+	})
+}
+
 // DueLeave returns the command that ends the leases of push consumers that have gone, or nil.
 func (p *Planner) DueLeave(gone func(group, clientID string) bool) (*statepb.Leave, error) {
 	return state.Inspect(p.guard, func(s *state.State) (command *statepb.Leave, _ error) {

@@ -59,6 +59,7 @@ Leader peers ListPeers PeersRequest Peers
 Leader presence Presence Presence Empty
 Leader peek Peek ReceiveRequest Prospect
 Leader watch Watch ReceiveRequest Prospect MEMORY_LONG_POLL
+Leader release-attempts ReleaseAttempts Attempts Empty linearizable
 Leader note-stray-keys NoteStrayKeys Name Empty
 Leader has-stray-keys HasStrayKeys Name StrayKeys
 Leader log-end LogEnd Empty Moment linearizable

@@ -296,7 +296,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\x98>\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xf2>\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -327,7 +327,9 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x8a\xb5\x18\x06\n" +
 	"\x04peek\x12L\n" +
 	"\x05Watch\x12\x18.ferry.v1.ReceiveRequest\x1a\x1a.ferry.forward.v1.Prospect\"\r\x8a\xb5\x18\t\n" +
-	"\x05watch\x18\x02\x12G\n" +
+	"\x05watch\x18\x02\x12X\n" +
+	"\x0fReleaseAttempts\x12\x1a.ferry.forward.v1.Attempts\x1a\x0f.ferry.v1.Empty\"\x18\x8a\xb5\x18\x14\n" +
+	"\x10release-attempts\x10\x01\x12G\n" +
 	"\rNoteStrayKeys\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Empty\"\x15\x8a\xb5\x18\x11\n" +
 	"\x0fnote-stray-keys\x12Q\n" +
 	"\fHasStrayKeys\x12\x0e.ferry.v1.Name\x1a\x1b.ferry.forward.v1.StrayKeys\"\x14\x8a\xb5\x18\x10\n" +
@@ -587,133 +589,134 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.ChangeInvisibleRequest)(nil), // 13: ferry.v1.ChangeInvisibleRequest
 	(*apipb.Presence)(nil),               // 14: ferry.v1.Presence
 	(*apipb.LeaveRequest)(nil),           // 15: ferry.v1.LeaveRequest
-	(*apipb.Name)(nil),                   // 16: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 17: ferry.v1.Empty
-	(*apipb.CancelRequest)(nil),          // 18: ferry.v1.CancelRequest
-	(*StrayReplace)(nil),                 // 19: ferry.forward.v1.StrayReplace
-	(*apipb.EndTransactionRequest)(nil),  // 20: ferry.v1.EndTransactionRequest
-	(*apipb.SyncLiteRequest)(nil),        // 21: ferry.v1.SyncLiteRequest
-	(*PullRequest)(nil),                  // 22: ferry.forward.v1.PullRequest
-	(*CommitRequest)(nil),                // 23: ferry.forward.v1.CommitRequest
-	(*SendBackRequest)(nil),              // 24: ferry.forward.v1.SendBackRequest
-	(*Queue)(nil),                        // 25: ferry.forward.v1.Queue
-	(*QueuesRequest)(nil),                // 26: ferry.forward.v1.QueuesRequest
-	(*ReadRequest)(nil),                  // 27: ferry.forward.v1.ReadRequest
-	(*statepb.JoinRoster)(nil),           // 28: ferry.state.v1.JoinRoster
-	(*statepb.LeaveRoster_Member)(nil),   // 29: ferry.state.v1.LeaveRoster.Member
-	(*PeersRequest)(nil),                 // 30: ferry.forward.v1.PeersRequest
-	(*statepb.LockQueues)(nil),           // 31: ferry.state.v1.LockQueues
-	(*apipb.ResetRequest)(nil),           // 32: ferry.v1.ResetRequest
-	(*statepb.ChangeUser)(nil),           // 33: ferry.state.v1.ChangeUser
-	(*apipb.DeadLetterRequest)(nil),      // 34: ferry.v1.DeadLetterRequest
-	(*apipb.DeadLetterSelection)(nil),    // 35: ferry.v1.DeadLetterSelection
-	(*apipb.DeadLetterSweep)(nil),        // 36: ferry.v1.DeadLetterSweep
-	(*apipb.DeadLetterSearch)(nil),       // 37: ferry.v1.DeadLetterSearch
-	(*apipb.LiteTopicName)(nil),          // 38: ferry.v1.LiteTopicName
-	(*apipb.RescheduleRequest)(nil),      // 39: ferry.v1.RescheduleRequest
-	(*apipb.ScheduleRequest)(nil),        // 40: ferry.v1.ScheduleRequest
-	(*apipb.ScheduleName)(nil),           // 41: ferry.v1.ScheduleName
-	(*apipb.TriggerRequest)(nil),         // 42: ferry.v1.TriggerRequest
-	(*apipb.SchedulesRequest)(nil),       // 43: ferry.v1.SchedulesRequest
-	(*apipb.Member)(nil),                 // 44: ferry.v1.Member
-	(*Departure)(nil),                    // 45: ferry.forward.v1.Departure
-	(*apipb.ImportRequest)(nil),          // 46: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 47: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 48: ferry.v1.Page
-	(*apipb.RankRequest)(nil),            // 49: ferry.v1.RankRequest
-	(*apipb.OverviewRequest)(nil),        // 50: ferry.v1.OverviewRequest
-	(*FiguresRequest)(nil),               // 51: ferry.forward.v1.FiguresRequest
-	(*Holders)(nil),                      // 52: ferry.forward.v1.Holders
-	(*RowsRequest)(nil),                  // 53: ferry.forward.v1.RowsRequest
-	(*apipb.TimersRequest)(nil),          // 54: ferry.v1.TimersRequest
-	(*apipb.CountTimersRequest)(nil),     // 55: ferry.v1.CountTimersRequest
-	(*apipb.BrowseRequest)(nil),          // 56: ferry.v1.BrowseRequest
-	(*apipb.TransactionsRequest)(nil),    // 57: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 58: ferry.v1.LiteTopicsRequest
-	(*HeldRequest)(nil),                  // 59: ferry.forward.v1.HeldRequest
-	(*apipb.DeadLettersRequest)(nil),     // 60: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 61: ferry.v1.FindRequest
-	(*Use)(nil),                          // 62: ferry.forward.v1.Use
-	(*ClaimedSchedule)(nil),              // 63: ferry.forward.v1.ClaimedSchedule
-	(*LeaderHint)(nil),                   // 64: ferry.forward.v1.LeaderHint
-	(*ReportQuery)(nil),                  // 65: ferry.forward.v1.ReportQuery
-	(*apipb.HistoryRequest)(nil),         // 66: ferry.v1.HistoryRequest
-	(*ShardHistoryRequest)(nil),          // 67: ferry.forward.v1.ShardHistoryRequest
-	(*apipb.Notice)(nil),                 // 68: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 69: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 70: ferry.forward.v1.Reply
-	(*ClientOnShard)(nil),                // 71: ferry.forward.v1.ClientOnShard
-	(*Names)(nil),                        // 72: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 73: ferry.forward.v1.Reposition
-	(*ExpectedRetries)(nil),              // 74: ferry.forward.v1.ExpectedRetries
-	(*SightingsRequest)(nil),             // 75: ferry.forward.v1.SightingsRequest
-	(*ProducerGroupQuery)(nil),           // 76: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 77: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 78: ferry.v1.SendResponse
-	(*UnansweredClaim)(nil),              // 79: ferry.forward.v1.UnansweredClaim
-	(*apipb.ReceiveResponse)(nil),        // 80: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 81: ferry.v1.AckResponse
-	(*Prospect)(nil),                     // 82: ferry.forward.v1.Prospect
-	(*StrayKeys)(nil),                    // 83: ferry.forward.v1.StrayKeys
-	(*statepb.Moment)(nil),               // 84: ferry.state.v1.Moment
-	(*StoredTimes)(nil),                  // 85: ferry.forward.v1.StoredTimes
-	(*Counts)(nil),                       // 86: ferry.forward.v1.Counts
-	(*Count)(nil),                        // 87: ferry.forward.v1.Count
-	(*LiteRoom)(nil),                     // 88: ferry.forward.v1.LiteRoom
-	(*PullResponse)(nil),                 // 89: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 90: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 91: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 92: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 93: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 94: ferry.state.v1.Result
-	(*Repositions)(nil),                  // 95: ferry.forward.v1.Repositions
-	(*apipb.DryRunResponse)(nil),         // 96: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 97: ferry.v1.DeadLetterOutcome
-	(*apipb.DeadLetterMatches)(nil),      // 98: ferry.v1.DeadLetterMatches
-	(*SweepPlan)(nil),                    // 99: ferry.forward.v1.SweepPlan
-	(*apipb.Transaction)(nil),            // 100: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 101: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 102: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 103: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 104: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 105: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 106: ferry.v1.VerifyResponse
-	(*DepartureVerdict)(nil),             // 107: ferry.forward.v1.DepartureVerdict
-	(*apipb.Settings)(nil),               // 108: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 109: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 110: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 111: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 112: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 113: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 114: ferry.v1.GroupList
-	(*apipb.OverviewResponse)(nil),       // 115: ferry.v1.OverviewResponse
-	(*Figures)(nil),                      // 116: ferry.forward.v1.Figures
-	(*Rows)(nil),                         // 117: ferry.forward.v1.Rows
-	(*apipb.UserList)(nil),               // 118: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 119: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 120: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 121: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 122: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 123: ferry.v1.LiteTopicList
-	(*HeldCounts)(nil),                   // 124: ferry.forward.v1.HeldCounts
-	(*apipb.DeadLetterList)(nil),         // 125: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 126: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 127: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 128: ferry.v1.GroupConfig
-	(*Location)(nil),                     // 129: ferry.forward.v1.Location
-	(*Followed)(nil),                     // 130: ferry.forward.v1.Followed
-	(*statepb.Adopt)(nil),                // 131: ferry.state.v1.Adopt
-	(*statepb.ScheduleClaim)(nil),        // 132: ferry.state.v1.ScheduleClaim
-	(*NodeReport)(nil),                   // 133: ferry.forward.v1.NodeReport
-	(*apipb.HistoryResponse)(nil),        // 134: ferry.v1.HistoryResponse
-	(*apipb.NoticeOutcome)(nil),          // 135: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 136: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 137: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 138: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 139: ferry.forward.v1.ConnectedConsumers
-	(*Sightings)(nil),                    // 140: ferry.forward.v1.Sightings
-	(*ConnectedProducers)(nil),           // 141: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 142: ferry.forward.v1.ClientReport
+	(*Attempts)(nil),                     // 16: ferry.forward.v1.Attempts
+	(*apipb.Name)(nil),                   // 17: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 18: ferry.v1.Empty
+	(*apipb.CancelRequest)(nil),          // 19: ferry.v1.CancelRequest
+	(*StrayReplace)(nil),                 // 20: ferry.forward.v1.StrayReplace
+	(*apipb.EndTransactionRequest)(nil),  // 21: ferry.v1.EndTransactionRequest
+	(*apipb.SyncLiteRequest)(nil),        // 22: ferry.v1.SyncLiteRequest
+	(*PullRequest)(nil),                  // 23: ferry.forward.v1.PullRequest
+	(*CommitRequest)(nil),                // 24: ferry.forward.v1.CommitRequest
+	(*SendBackRequest)(nil),              // 25: ferry.forward.v1.SendBackRequest
+	(*Queue)(nil),                        // 26: ferry.forward.v1.Queue
+	(*QueuesRequest)(nil),                // 27: ferry.forward.v1.QueuesRequest
+	(*ReadRequest)(nil),                  // 28: ferry.forward.v1.ReadRequest
+	(*statepb.JoinRoster)(nil),           // 29: ferry.state.v1.JoinRoster
+	(*statepb.LeaveRoster_Member)(nil),   // 30: ferry.state.v1.LeaveRoster.Member
+	(*PeersRequest)(nil),                 // 31: ferry.forward.v1.PeersRequest
+	(*statepb.LockQueues)(nil),           // 32: ferry.state.v1.LockQueues
+	(*apipb.ResetRequest)(nil),           // 33: ferry.v1.ResetRequest
+	(*statepb.ChangeUser)(nil),           // 34: ferry.state.v1.ChangeUser
+	(*apipb.DeadLetterRequest)(nil),      // 35: ferry.v1.DeadLetterRequest
+	(*apipb.DeadLetterSelection)(nil),    // 36: ferry.v1.DeadLetterSelection
+	(*apipb.DeadLetterSweep)(nil),        // 37: ferry.v1.DeadLetterSweep
+	(*apipb.DeadLetterSearch)(nil),       // 38: ferry.v1.DeadLetterSearch
+	(*apipb.LiteTopicName)(nil),          // 39: ferry.v1.LiteTopicName
+	(*apipb.RescheduleRequest)(nil),      // 40: ferry.v1.RescheduleRequest
+	(*apipb.ScheduleRequest)(nil),        // 41: ferry.v1.ScheduleRequest
+	(*apipb.ScheduleName)(nil),           // 42: ferry.v1.ScheduleName
+	(*apipb.TriggerRequest)(nil),         // 43: ferry.v1.TriggerRequest
+	(*apipb.SchedulesRequest)(nil),       // 44: ferry.v1.SchedulesRequest
+	(*apipb.Member)(nil),                 // 45: ferry.v1.Member
+	(*Departure)(nil),                    // 46: ferry.forward.v1.Departure
+	(*apipb.ImportRequest)(nil),          // 47: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 48: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 49: ferry.v1.Page
+	(*apipb.RankRequest)(nil),            // 50: ferry.v1.RankRequest
+	(*apipb.OverviewRequest)(nil),        // 51: ferry.v1.OverviewRequest
+	(*FiguresRequest)(nil),               // 52: ferry.forward.v1.FiguresRequest
+	(*Holders)(nil),                      // 53: ferry.forward.v1.Holders
+	(*RowsRequest)(nil),                  // 54: ferry.forward.v1.RowsRequest
+	(*apipb.TimersRequest)(nil),          // 55: ferry.v1.TimersRequest
+	(*apipb.CountTimersRequest)(nil),     // 56: ferry.v1.CountTimersRequest
+	(*apipb.BrowseRequest)(nil),          // 57: ferry.v1.BrowseRequest
+	(*apipb.TransactionsRequest)(nil),    // 58: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 59: ferry.v1.LiteTopicsRequest
+	(*HeldRequest)(nil),                  // 60: ferry.forward.v1.HeldRequest
+	(*apipb.DeadLettersRequest)(nil),     // 61: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 62: ferry.v1.FindRequest
+	(*Use)(nil),                          // 63: ferry.forward.v1.Use
+	(*ClaimedSchedule)(nil),              // 64: ferry.forward.v1.ClaimedSchedule
+	(*LeaderHint)(nil),                   // 65: ferry.forward.v1.LeaderHint
+	(*ReportQuery)(nil),                  // 66: ferry.forward.v1.ReportQuery
+	(*apipb.HistoryRequest)(nil),         // 67: ferry.v1.HistoryRequest
+	(*ShardHistoryRequest)(nil),          // 68: ferry.forward.v1.ShardHistoryRequest
+	(*apipb.Notice)(nil),                 // 69: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 70: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 71: ferry.forward.v1.Reply
+	(*ClientOnShard)(nil),                // 72: ferry.forward.v1.ClientOnShard
+	(*Names)(nil),                        // 73: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 74: ferry.forward.v1.Reposition
+	(*ExpectedRetries)(nil),              // 75: ferry.forward.v1.ExpectedRetries
+	(*SightingsRequest)(nil),             // 76: ferry.forward.v1.SightingsRequest
+	(*ProducerGroupQuery)(nil),           // 77: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 78: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 79: ferry.v1.SendResponse
+	(*UnansweredClaim)(nil),              // 80: ferry.forward.v1.UnansweredClaim
+	(*apipb.ReceiveResponse)(nil),        // 81: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 82: ferry.v1.AckResponse
+	(*Prospect)(nil),                     // 83: ferry.forward.v1.Prospect
+	(*StrayKeys)(nil),                    // 84: ferry.forward.v1.StrayKeys
+	(*statepb.Moment)(nil),               // 85: ferry.state.v1.Moment
+	(*StoredTimes)(nil),                  // 86: ferry.forward.v1.StoredTimes
+	(*Counts)(nil),                       // 87: ferry.forward.v1.Counts
+	(*Count)(nil),                        // 88: ferry.forward.v1.Count
+	(*LiteRoom)(nil),                     // 89: ferry.forward.v1.LiteRoom
+	(*PullResponse)(nil),                 // 90: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 91: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 92: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 93: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 94: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 95: ferry.state.v1.Result
+	(*Repositions)(nil),                  // 96: ferry.forward.v1.Repositions
+	(*apipb.DryRunResponse)(nil),         // 97: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 98: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 99: ferry.v1.DeadLetterMatches
+	(*SweepPlan)(nil),                    // 100: ferry.forward.v1.SweepPlan
+	(*apipb.Transaction)(nil),            // 101: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 102: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 103: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 104: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 105: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 106: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 107: ferry.v1.VerifyResponse
+	(*DepartureVerdict)(nil),             // 108: ferry.forward.v1.DepartureVerdict
+	(*apipb.Settings)(nil),               // 109: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 110: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 111: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 112: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 113: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 114: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 115: ferry.v1.GroupList
+	(*apipb.OverviewResponse)(nil),       // 116: ferry.v1.OverviewResponse
+	(*Figures)(nil),                      // 117: ferry.forward.v1.Figures
+	(*Rows)(nil),                         // 118: ferry.forward.v1.Rows
+	(*apipb.UserList)(nil),               // 119: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 120: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 121: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 122: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 123: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 124: ferry.v1.LiteTopicList
+	(*HeldCounts)(nil),                   // 125: ferry.forward.v1.HeldCounts
+	(*apipb.DeadLetterList)(nil),         // 126: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 127: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 128: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 129: ferry.v1.GroupConfig
+	(*Location)(nil),                     // 130: ferry.forward.v1.Location
+	(*Followed)(nil),                     // 131: ferry.forward.v1.Followed
+	(*statepb.Adopt)(nil),                // 132: ferry.state.v1.Adopt
+	(*statepb.ScheduleClaim)(nil),        // 133: ferry.state.v1.ScheduleClaim
+	(*NodeReport)(nil),                   // 134: ferry.forward.v1.NodeReport
+	(*apipb.HistoryResponse)(nil),        // 135: ferry.v1.HistoryResponse
+	(*apipb.NoticeOutcome)(nil),          // 136: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 137: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 138: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 139: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 140: ferry.forward.v1.ConnectedConsumers
+	(*Sightings)(nil),                    // 141: ferry.forward.v1.Sightings
+	(*ConnectedProducers)(nil),           // 142: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 143: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -736,221 +739,223 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	15,  // 17: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
 	11,  // 18: ferry.forward.v1.Leader.Peek:input_type -> ferry.v1.ReceiveRequest
 	11,  // 19: ferry.forward.v1.Leader.Watch:input_type -> ferry.v1.ReceiveRequest
-	16,  // 20: ferry.forward.v1.Leader.NoteStrayKeys:input_type -> ferry.v1.Name
-	16,  // 21: ferry.forward.v1.Leader.HasStrayKeys:input_type -> ferry.v1.Name
-	17,  // 22: ferry.forward.v1.Leader.LogEnd:input_type -> ferry.v1.Empty
-	18,  // 23: ferry.forward.v1.Leader.TimersStoredAt:input_type -> ferry.v1.CancelRequest
-	19,  // 24: ferry.forward.v1.Leader.ReplaceStrays:input_type -> ferry.forward.v1.StrayReplace
-	20,  // 25: ferry.forward.v1.Leader.CountUndecided:input_type -> ferry.v1.EndTransactionRequest
-	21,  // 26: ferry.forward.v1.Leader.CheckLiteSync:input_type -> ferry.v1.SyncLiteRequest
-	22,  // 27: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
-	23,  // 28: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
-	24,  // 29: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
-	25,  // 30: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
-	26,  // 31: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
-	27,  // 32: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
-	28,  // 33: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
-	29,  // 34: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
-	30,  // 35: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
-	31,  // 36: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
-	32,  // 37: ferry.forward.v1.Leader.PlanReposition:input_type -> ferry.v1.ResetRequest
-	6,   // 38: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	6,   // 39: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	3,   // 40: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
-	33,  // 41: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	33,  // 42: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	34,  // 43: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	35,  // 44: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	35,  // 45: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	36,  // 46: ferry.forward.v1.Leader.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
-	37,  // 47: ferry.forward.v1.Leader.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	36,  // 48: ferry.forward.v1.Leader.PlanSweep:input_type -> ferry.v1.DeadLetterSweep
-	35,  // 49: ferry.forward.v1.Leader.ListRedriven:input_type -> ferry.v1.DeadLetterSelection
-	21,  // 50: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	38,  // 51: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	20,  // 52: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	18,  // 53: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	39,  // 54: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	40,  // 55: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	40,  // 56: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	41,  // 57: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	42,  // 58: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	41,  // 59: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	43,  // 60: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	44,  // 61: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	16,  // 62: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	44,  // 63: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	17,  // 64: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	17,  // 65: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
-	45,  // 66: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
-	17,  // 67: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
-	17,  // 68: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	46,  // 69: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	47,  // 70: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	16,  // 71: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	16,  // 72: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	48,  // 73: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	48,  // 74: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	49,  // 75: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
-	49,  // 76: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
-	50,  // 77: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
-	51,  // 78: ferry.forward.v1.Leader.ReadFigures:input_type -> ferry.forward.v1.FiguresRequest
-	52,  // 79: ferry.forward.v1.Leader.CountHolders:input_type -> ferry.forward.v1.Holders
-	53,  // 80: ferry.forward.v1.Leader.ReadRows:input_type -> ferry.forward.v1.RowsRequest
-	48,  // 81: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	54,  // 82: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	55,  // 83: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	56,  // 84: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	57,  // 85: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	58,  // 86: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	57,  // 87: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
-	58,  // 88: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	59,  // 89: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
-	60,  // 90: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	61,  // 91: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	17,  // 92: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	17,  // 93: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	16,  // 94: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	16,  // 95: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	62,  // 96: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
-	17,  // 97: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
-	17,  // 98: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
-	16,  // 99: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
-	63,  // 100: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
-	17,  // 101: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	17,  // 102: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	64,  // 103: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
-	65,  // 104: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.forward.v1.ReportQuery
-	66,  // 105: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
-	67,  // 106: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
-	68,  // 107: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	69,  // 108: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	70,  // 109: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	16,  // 110: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	71,  // 111: ferry.forward.v1.Node.ShardArrival:input_type -> ferry.forward.v1.ClientOnShard
-	17,  // 112: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	16,  // 113: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	72,  // 114: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	73,  // 115: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	74,  // 116: ferry.forward.v1.Node.ExpectRetries:input_type -> ferry.forward.v1.ExpectedRetries
-	75,  // 117: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
-	76,  // 118: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	77,  // 119: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	78,  // 120: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	17,  // 121: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	79,  // 122: ferry.forward.v1.Leader.ClaimUnanswered:output_type -> ferry.forward.v1.UnansweredClaim
-	80,  // 123: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	17,  // 124: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	81,  // 125: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	17,  // 126: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	17,  // 127: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	17,  // 128: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	17,  // 129: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	17,  // 130: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	82,  // 131: ferry.forward.v1.Leader.Peek:output_type -> ferry.forward.v1.Prospect
-	82,  // 132: ferry.forward.v1.Leader.Watch:output_type -> ferry.forward.v1.Prospect
-	17,  // 133: ferry.forward.v1.Leader.NoteStrayKeys:output_type -> ferry.v1.Empty
-	83,  // 134: ferry.forward.v1.Leader.HasStrayKeys:output_type -> ferry.forward.v1.StrayKeys
-	84,  // 135: ferry.forward.v1.Leader.LogEnd:output_type -> ferry.state.v1.Moment
-	85,  // 136: ferry.forward.v1.Leader.TimersStoredAt:output_type -> ferry.forward.v1.StoredTimes
-	86,  // 137: ferry.forward.v1.Leader.ReplaceStrays:output_type -> ferry.forward.v1.Counts
-	87,  // 138: ferry.forward.v1.Leader.CountUndecided:output_type -> ferry.forward.v1.Count
-	88,  // 139: ferry.forward.v1.Leader.CheckLiteSync:output_type -> ferry.forward.v1.LiteRoom
-	89,  // 140: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	17,  // 141: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	17,  // 142: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	90,  // 143: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	91,  // 144: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	92,  // 145: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	17,  // 146: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	17,  // 147: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	93,  // 148: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	94,  // 149: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	95,  // 150: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
-	94,  // 151: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	94,  // 152: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	96,  // 153: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	94,  // 154: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	94,  // 155: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	17,  // 156: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	97,  // 157: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	97,  // 158: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	97,  // 159: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	98,  // 160: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	99,  // 161: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
-	72,  // 162: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
-	17,  // 163: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	17,  // 164: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	100, // 165: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	101, // 166: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	102, // 167: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	103, // 168: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	103, // 169: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	17,  // 170: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	104, // 171: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	103, // 172: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	105, // 173: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	17,  // 174: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	17,  // 175: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	16,  // 176: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	106, // 177: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	17,  // 178: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
-	107, // 179: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
-	1,   // 180: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	108, // 181: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	109, // 182: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	110, // 183: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	111, // 184: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	112, // 185: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	113, // 186: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	114, // 187: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	113, // 188: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
-	114, // 189: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
-	115, // 190: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
-	116, // 191: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
-	52,  // 192: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
-	117, // 193: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
-	118, // 194: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	119, // 195: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	120, // 196: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	121, // 197: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	122, // 198: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	123, // 199: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	122, // 200: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
-	123, // 201: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
-	124, // 202: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
-	125, // 203: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	126, // 204: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	94,  // 205: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	17,  // 206: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	127, // 207: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	128, // 208: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	129, // 209: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
-	130, // 210: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
-	131, // 211: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
-	132, // 212: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
-	103, // 213: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
-	94,  // 214: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	84,  // 215: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	64,  // 216: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
-	133, // 217: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
-	134, // 218: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
-	134, // 219: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
-	135, // 220: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	136, // 221: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	135, // 222: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	137, // 223: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	137, // 224: ferry.forward.v1.Node.ShardArrival:output_type -> ferry.state.v1.Join
-	138, // 225: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	139, // 226: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	17,  // 227: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	72,  // 228: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	17,  // 229: ferry.forward.v1.Node.ExpectRetries:output_type -> ferry.v1.Empty
-	140, // 230: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
-	141, // 231: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	142, // 232: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	120, // [120:233] is the sub-list for method output_type
-	7,   // [7:120] is the sub-list for method input_type
+	16,  // 20: ferry.forward.v1.Leader.ReleaseAttempts:input_type -> ferry.forward.v1.Attempts
+	17,  // 21: ferry.forward.v1.Leader.NoteStrayKeys:input_type -> ferry.v1.Name
+	17,  // 22: ferry.forward.v1.Leader.HasStrayKeys:input_type -> ferry.v1.Name
+	18,  // 23: ferry.forward.v1.Leader.LogEnd:input_type -> ferry.v1.Empty
+	19,  // 24: ferry.forward.v1.Leader.TimersStoredAt:input_type -> ferry.v1.CancelRequest
+	20,  // 25: ferry.forward.v1.Leader.ReplaceStrays:input_type -> ferry.forward.v1.StrayReplace
+	21,  // 26: ferry.forward.v1.Leader.CountUndecided:input_type -> ferry.v1.EndTransactionRequest
+	22,  // 27: ferry.forward.v1.Leader.CheckLiteSync:input_type -> ferry.v1.SyncLiteRequest
+	23,  // 28: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
+	24,  // 29: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
+	25,  // 30: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
+	26,  // 31: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
+	27,  // 32: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
+	28,  // 33: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
+	29,  // 34: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
+	30,  // 35: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
+	31,  // 36: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
+	32,  // 37: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
+	33,  // 38: ferry.forward.v1.Leader.PlanReposition:input_type -> ferry.v1.ResetRequest
+	6,   // 39: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	6,   // 40: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	3,   // 41: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
+	34,  // 42: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	34,  // 43: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	35,  // 44: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	36,  // 45: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	36,  // 46: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	37,  // 47: ferry.forward.v1.Leader.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	38,  // 48: ferry.forward.v1.Leader.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	37,  // 49: ferry.forward.v1.Leader.PlanSweep:input_type -> ferry.v1.DeadLetterSweep
+	36,  // 50: ferry.forward.v1.Leader.ListRedriven:input_type -> ferry.v1.DeadLetterSelection
+	22,  // 51: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	39,  // 52: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	21,  // 53: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	19,  // 54: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	40,  // 55: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	41,  // 56: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	41,  // 57: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	42,  // 58: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	43,  // 59: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	42,  // 60: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	44,  // 61: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	45,  // 62: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	17,  // 63: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	45,  // 64: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	18,  // 65: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	18,  // 66: ferry.forward.v1.Leader.SplitCluster:input_type -> ferry.v1.Empty
+	46,  // 67: ferry.forward.v1.Leader.ConfirmDeparture:input_type -> ferry.forward.v1.Departure
+	18,  // 68: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
+	18,  // 69: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	47,  // 70: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	48,  // 71: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	17,  // 72: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	17,  // 73: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	49,  // 74: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	49,  // 75: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	50,  // 76: ferry.forward.v1.Leader.RankTopics:input_type -> ferry.v1.RankRequest
+	50,  // 77: ferry.forward.v1.Leader.RankGroups:input_type -> ferry.v1.RankRequest
+	51,  // 78: ferry.forward.v1.Leader.Overview:input_type -> ferry.v1.OverviewRequest
+	52,  // 79: ferry.forward.v1.Leader.ReadFigures:input_type -> ferry.forward.v1.FiguresRequest
+	53,  // 80: ferry.forward.v1.Leader.CountHolders:input_type -> ferry.forward.v1.Holders
+	54,  // 81: ferry.forward.v1.Leader.ReadRows:input_type -> ferry.forward.v1.RowsRequest
+	49,  // 82: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	55,  // 83: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	56,  // 84: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	57,  // 85: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	58,  // 86: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	59,  // 87: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	58,  // 88: ferry.forward.v1.Leader.SearchTransactions:input_type -> ferry.v1.TransactionsRequest
+	59,  // 89: ferry.forward.v1.Leader.SearchLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	60,  // 90: ferry.forward.v1.Leader.CountHeld:input_type -> ferry.forward.v1.HeldRequest
+	61,  // 91: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	62,  // 92: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	18,  // 93: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	18,  // 94: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	17,  // 95: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	17,  // 96: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	63,  // 97: ferry.forward.v1.Leader.Locate:input_type -> ferry.forward.v1.Use
+	18,  // 98: ferry.forward.v1.Leader.Follow:input_type -> ferry.v1.Empty
+	18,  // 99: ferry.forward.v1.Leader.ListOrphans:input_type -> ferry.v1.Empty
+	17,  // 100: ferry.forward.v1.Leader.FindClaim:input_type -> ferry.v1.Name
+	64,  // 101: ferry.forward.v1.Leader.CreateClaimedSchedule:input_type -> ferry.forward.v1.ClaimedSchedule
+	18,  // 102: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	18,  // 103: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	65,  // 104: ferry.forward.v1.Node.AwaitLeader:input_type -> ferry.forward.v1.LeaderHint
+	66,  // 105: ferry.forward.v1.Node.ReportReplicas:input_type -> ferry.forward.v1.ReportQuery
+	67,  // 106: ferry.forward.v1.Node.History:input_type -> ferry.v1.HistoryRequest
+	68,  // 107: ferry.forward.v1.Node.ShardHistory:input_type -> ferry.forward.v1.ShardHistoryRequest
+	69,  // 108: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	70,  // 109: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	71,  // 110: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	17,  // 111: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	72,  // 112: ferry.forward.v1.Node.ShardArrival:input_type -> ferry.forward.v1.ClientOnShard
+	18,  // 113: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	17,  // 114: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	73,  // 115: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	74,  // 116: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	75,  // 117: ferry.forward.v1.Node.ExpectRetries:input_type -> ferry.forward.v1.ExpectedRetries
+	76,  // 118: ferry.forward.v1.Node.ListSightings:input_type -> ferry.forward.v1.SightingsRequest
+	77,  // 119: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	78,  // 120: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	79,  // 121: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	18,  // 122: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	80,  // 123: ferry.forward.v1.Leader.ClaimUnanswered:output_type -> ferry.forward.v1.UnansweredClaim
+	81,  // 124: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	18,  // 125: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	82,  // 126: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	18,  // 127: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	18,  // 128: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	18,  // 129: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	18,  // 130: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	18,  // 131: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	83,  // 132: ferry.forward.v1.Leader.Peek:output_type -> ferry.forward.v1.Prospect
+	83,  // 133: ferry.forward.v1.Leader.Watch:output_type -> ferry.forward.v1.Prospect
+	18,  // 134: ferry.forward.v1.Leader.ReleaseAttempts:output_type -> ferry.v1.Empty
+	18,  // 135: ferry.forward.v1.Leader.NoteStrayKeys:output_type -> ferry.v1.Empty
+	84,  // 136: ferry.forward.v1.Leader.HasStrayKeys:output_type -> ferry.forward.v1.StrayKeys
+	85,  // 137: ferry.forward.v1.Leader.LogEnd:output_type -> ferry.state.v1.Moment
+	86,  // 138: ferry.forward.v1.Leader.TimersStoredAt:output_type -> ferry.forward.v1.StoredTimes
+	87,  // 139: ferry.forward.v1.Leader.ReplaceStrays:output_type -> ferry.forward.v1.Counts
+	88,  // 140: ferry.forward.v1.Leader.CountUndecided:output_type -> ferry.forward.v1.Count
+	89,  // 141: ferry.forward.v1.Leader.CheckLiteSync:output_type -> ferry.forward.v1.LiteRoom
+	90,  // 142: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	18,  // 143: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	18,  // 144: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	91,  // 145: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	92,  // 146: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	93,  // 147: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	18,  // 148: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	18,  // 149: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	94,  // 150: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	95,  // 151: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	96,  // 152: ferry.forward.v1.Leader.PlanReposition:output_type -> ferry.forward.v1.Repositions
+	95,  // 153: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	95,  // 154: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	97,  // 155: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	95,  // 156: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	95,  // 157: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	18,  // 158: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	98,  // 159: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	98,  // 160: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	98,  // 161: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	99,  // 162: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	100, // 163: ferry.forward.v1.Leader.PlanSweep:output_type -> ferry.forward.v1.SweepPlan
+	73,  // 164: ferry.forward.v1.Leader.ListRedriven:output_type -> ferry.forward.v1.Names
+	18,  // 165: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	18,  // 166: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	101, // 167: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	102, // 168: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	103, // 169: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	104, // 170: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	104, // 171: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	18,  // 172: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	105, // 173: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	104, // 174: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	106, // 175: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	18,  // 176: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	18,  // 177: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	17,  // 178: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	107, // 179: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	18,  // 180: ferry.forward.v1.Leader.SplitCluster:output_type -> ferry.v1.Empty
+	108, // 181: ferry.forward.v1.Leader.ConfirmDeparture:output_type -> ferry.forward.v1.DepartureVerdict
+	1,   // 182: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	109, // 183: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	110, // 184: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	111, // 185: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	112, // 186: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	113, // 187: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	114, // 188: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	115, // 189: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	114, // 190: ferry.forward.v1.Leader.RankTopics:output_type -> ferry.v1.TopicList
+	115, // 191: ferry.forward.v1.Leader.RankGroups:output_type -> ferry.v1.GroupList
+	116, // 192: ferry.forward.v1.Leader.Overview:output_type -> ferry.v1.OverviewResponse
+	117, // 193: ferry.forward.v1.Leader.ReadFigures:output_type -> ferry.forward.v1.Figures
+	53,  // 194: ferry.forward.v1.Leader.CountHolders:output_type -> ferry.forward.v1.Holders
+	118, // 195: ferry.forward.v1.Leader.ReadRows:output_type -> ferry.forward.v1.Rows
+	119, // 196: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	120, // 197: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	121, // 198: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	122, // 199: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	123, // 200: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	124, // 201: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	123, // 202: ferry.forward.v1.Leader.SearchTransactions:output_type -> ferry.v1.TransactionList
+	124, // 203: ferry.forward.v1.Leader.SearchLiteTopics:output_type -> ferry.v1.LiteTopicList
+	125, // 204: ferry.forward.v1.Leader.CountHeld:output_type -> ferry.forward.v1.HeldCounts
+	126, // 205: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	127, // 206: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	95,  // 207: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	18,  // 208: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	128, // 209: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	129, // 210: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	130, // 211: ferry.forward.v1.Leader.Locate:output_type -> ferry.forward.v1.Location
+	131, // 212: ferry.forward.v1.Leader.Follow:output_type -> ferry.forward.v1.Followed
+	132, // 213: ferry.forward.v1.Leader.ListOrphans:output_type -> ferry.state.v1.Adopt
+	133, // 214: ferry.forward.v1.Leader.FindClaim:output_type -> ferry.state.v1.ScheduleClaim
+	104, // 215: ferry.forward.v1.Leader.CreateClaimedSchedule:output_type -> ferry.v1.Schedule
+	95,  // 216: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	85,  // 217: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	65,  // 218: ferry.forward.v1.Node.AwaitLeader:output_type -> ferry.forward.v1.LeaderHint
+	134, // 219: ferry.forward.v1.Node.ReportReplicas:output_type -> ferry.forward.v1.NodeReport
+	135, // 220: ferry.forward.v1.Node.History:output_type -> ferry.v1.HistoryResponse
+	135, // 221: ferry.forward.v1.Node.ShardHistory:output_type -> ferry.v1.HistoryResponse
+	136, // 222: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	137, // 223: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	136, // 224: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	138, // 225: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	138, // 226: ferry.forward.v1.Node.ShardArrival:output_type -> ferry.state.v1.Join
+	139, // 227: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	140, // 228: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	18,  // 229: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	73,  // 230: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	18,  // 231: ferry.forward.v1.Node.ExpectRetries:output_type -> ferry.v1.Empty
+	141, // 232: ferry.forward.v1.Node.ListSightings:output_type -> ferry.forward.v1.Sightings
+	142, // 233: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	143, // 234: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	121, // [121:235] is the sub-list for method output_type
+	7,   // [7:121] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name
 	5,   // [5:6] is the sub-list for extension extendee
 	0,   // [0:5] is the sub-list for field type_name

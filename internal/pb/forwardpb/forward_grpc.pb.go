@@ -43,6 +43,7 @@ const (
 	Leader_LeaveGroup_FullMethodName            = "/ferry.forward.v1.Leader/LeaveGroup"
 	Leader_Peek_FullMethodName                  = "/ferry.forward.v1.Leader/Peek"
 	Leader_Watch_FullMethodName                 = "/ferry.forward.v1.Leader/Watch"
+	Leader_ReleaseAttempts_FullMethodName       = "/ferry.forward.v1.Leader/ReleaseAttempts"
 	Leader_NoteStrayKeys_FullMethodName         = "/ferry.forward.v1.Leader/NoteStrayKeys"
 	Leader_HasStrayKeys_FullMethodName          = "/ferry.forward.v1.Leader/HasStrayKeys"
 	Leader_LogEnd_FullMethodName                = "/ferry.forward.v1.Leader/LogEnd"
@@ -156,6 +157,8 @@ type LeaderClient interface {
 	Peek(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*Prospect, error)
 	// Peek, which waits until there is a prospect.
 	Watch(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*Prospect, error)
+	// Ends the unconfirmed push leases that these receives have here, and spends no attempt.
+	ReleaseAttempts(ctx context.Context, in *Attempts, opts ...grpc.CallOption) (*apipb.Empty, error)
 	NoteStrayKeys(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.Empty, error)
 	HasStrayKeys(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*StrayKeys, error)
 	// Returns, in position, where the commit log ends.
@@ -406,6 +409,16 @@ func (c *leaderClient) Watch(ctx context.Context, in *apipb.ReceiveRequest, opts
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Prospect)
 	err := c.cc.Invoke(ctx, Leader_Watch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ReleaseAttempts(ctx context.Context, in *Attempts, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_ReleaseAttempts_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -1270,6 +1283,8 @@ type LeaderServer interface {
 	Peek(context.Context, *apipb.ReceiveRequest) (*Prospect, error)
 	// Peek, which waits until there is a prospect.
 	Watch(context.Context, *apipb.ReceiveRequest) (*Prospect, error)
+	// Ends the unconfirmed push leases that these receives have here, and spends no attempt.
+	ReleaseAttempts(context.Context, *Attempts) (*apipb.Empty, error)
 	NoteStrayKeys(context.Context, *apipb.Name) (*apipb.Empty, error)
 	HasStrayKeys(context.Context, *apipb.Name) (*StrayKeys, error)
 	// Returns, in position, where the commit log ends.
@@ -1433,6 +1448,9 @@ func (UnimplementedLeaderServer) Peek(context.Context, *apipb.ReceiveRequest) (*
 }
 func (UnimplementedLeaderServer) Watch(context.Context, *apipb.ReceiveRequest) (*Prospect, error) {
 	return nil, status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedLeaderServer) ReleaseAttempts(context.Context, *Attempts) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseAttempts not implemented")
 }
 func (UnimplementedLeaderServer) NoteStrayKeys(context.Context, *apipb.Name) (*apipb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method NoteStrayKeys not implemented")
@@ -1933,6 +1951,24 @@ func _Leader_Watch_Handler(srv interface{}, ctx context.Context, dec func(interf
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).Watch(ctx, req.(*apipb.ReceiveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ReleaseAttempts_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Attempts)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ReleaseAttempts(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ReleaseAttempts_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ReleaseAttempts(ctx, req.(*Attempts))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -3489,6 +3525,10 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Watch",
 			Handler:    _Leader_Watch_Handler,
+		},
+		{
+			MethodName: "ReleaseAttempts",
+			Handler:    _Leader_ReleaseAttempts_Handler,
 		},
 		{
 			MethodName: "NoteStrayKeys",

@@ -96,6 +96,52 @@ func (x *Prospect) GetUnregistered() bool {
 	return false
 }
 
+// Receives that other shards have served.
+type Attempts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The request id of each one's lease command.
+	LeaseIds      [][]byte `protobuf:"bytes,1,rep,name=lease_ids,json=leaseIds,proto3" json:"lease_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attempts) Reset() {
+	*x = Attempts{}
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attempts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attempts) ProtoMessage() {}
+
+func (x *Attempts) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attempts.ProtoReflect.Descriptor instead.
+func (*Attempts) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Attempts) GetLeaseIds() [][]byte {
+	if x != nil {
+		return x.LeaseIds
+	}
+	return nil
+}
+
 type ClientOnShard struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ClientId      string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
@@ -106,7 +152,7 @@ type ClientOnShard struct {
 
 func (x *ClientOnShard) Reset() {
 	*x = ClientOnShard{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[1]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -118,7 +164,7 @@ func (x *ClientOnShard) String() string {
 func (*ClientOnShard) ProtoMessage() {}
 
 func (x *ClientOnShard) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[1]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -131,7 +177,7 @@ func (x *ClientOnShard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClientOnShard.ProtoReflect.Descriptor instead.
 func (*ClientOnShard) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{1}
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ClientOnShard) GetClientId() string {
@@ -157,7 +203,7 @@ type Count struct {
 
 func (x *Count) Reset() {
 	*x = Count{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[2]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -169,7 +215,7 @@ func (x *Count) String() string {
 func (*Count) ProtoMessage() {}
 
 func (x *Count) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[2]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -182,7 +228,7 @@ func (x *Count) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Count.ProtoReflect.Descriptor instead.
 func (*Count) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{2}
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Count) GetCount() uint64 {
@@ -202,7 +248,7 @@ type StrayKeys struct {
 
 func (x *StrayKeys) Reset() {
 	*x = StrayKeys{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[3]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -214,7 +260,7 @@ func (x *StrayKeys) String() string {
 func (*StrayKeys) ProtoMessage() {}
 
 func (x *StrayKeys) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[3]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -227,7 +273,7 @@ func (x *StrayKeys) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StrayKeys.ProtoReflect.Descriptor instead.
 func (*StrayKeys) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{3}
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *StrayKeys) GetPossible() bool {
@@ -247,7 +293,7 @@ type StoredTimes struct {
 
 func (x *StoredTimes) Reset() {
 	*x = StoredTimes{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[4]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -259,7 +305,7 @@ func (x *StoredTimes) String() string {
 func (*StoredTimes) ProtoMessage() {}
 
 func (x *StoredTimes) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[4]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -272,7 +318,7 @@ func (x *StoredTimes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredTimes.ProtoReflect.Descriptor instead.
 func (*StoredTimes) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{4}
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StoredTimes) GetStoredMs() []int64 {
@@ -295,7 +341,7 @@ type StrayReplace struct {
 
 func (x *StrayReplace) Reset() {
 	*x = StrayReplace{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[5]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -307,7 +353,7 @@ func (x *StrayReplace) String() string {
 func (*StrayReplace) ProtoMessage() {}
 
 func (x *StrayReplace) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[5]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -320,7 +366,7 @@ func (x *StrayReplace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StrayReplace.ProtoReflect.Descriptor instead.
 func (*StrayReplace) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{5}
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StrayReplace) GetTopic() string {
@@ -353,7 +399,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[6]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +411,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[6]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +424,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{6}
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Counts) GetCounts() []uint64 {
@@ -401,7 +447,7 @@ type LiteRoom struct {
 
 func (x *LiteRoom) Reset() {
 	*x = LiteRoom{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[7]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +459,7 @@ func (x *LiteRoom) String() string {
 func (*LiteRoom) ProtoMessage() {}
 
 func (x *LiteRoom) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[7]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +472,7 @@ func (x *LiteRoom) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteRoom.ProtoReflect.Descriptor instead.
 func (*LiteRoom) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{7}
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LiteRoom) GetHeld() uint32 {
@@ -461,7 +507,7 @@ type StrayReplace_Key struct {
 
 func (x *StrayReplace_Key) Reset() {
 	*x = StrayReplace_Key{}
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[8]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -473,7 +519,7 @@ func (x *StrayReplace_Key) String() string {
 func (*StrayReplace_Key) ProtoMessage() {}
 
 func (x *StrayReplace_Key) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_spread_proto_msgTypes[8]
+	mi := &file_ferry_forward_v1_spread_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -486,7 +532,7 @@ func (x *StrayReplace_Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StrayReplace_Key.ProtoReflect.Descriptor instead.
 func (*StrayReplace_Key) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{5, 0}
+	return file_ferry_forward_v1_spread_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *StrayReplace_Key) GetKey() string {
@@ -513,7 +559,9 @@ const file_ferry_forward_v1_spread_proto_rawDesc = "" +
 	"\x06repeat\x18\x02 \x01(\bR\x06repeat\x12 \n" +
 	"\fneeds_own_id\x18\x03 \x01(\bR\n" +
 	"needsOwnId\x12\"\n" +
-	"\funregistered\x18\x04 \x01(\bR\funregistered\"B\n" +
+	"\funregistered\x18\x04 \x01(\bR\funregistered\"'\n" +
+	"\bAttempts\x12\x1b\n" +
+	"\tlease_ids\x18\x01 \x03(\fR\bleaseIds\"B\n" +
 	"\rClientOnShard\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x14\n" +
 	"\x05shard\x18\x02 \x01(\rR\x05shard\"\x1d\n" +
@@ -551,20 +599,21 @@ func file_ferry_forward_v1_spread_proto_rawDescGZIP() []byte {
 	return file_ferry_forward_v1_spread_proto_rawDescData
 }
 
-var file_ferry_forward_v1_spread_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_ferry_forward_v1_spread_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_ferry_forward_v1_spread_proto_goTypes = []any{
 	(*Prospect)(nil),         // 0: ferry.forward.v1.Prospect
-	(*ClientOnShard)(nil),    // 1: ferry.forward.v1.ClientOnShard
-	(*Count)(nil),            // 2: ferry.forward.v1.Count
-	(*StrayKeys)(nil),        // 3: ferry.forward.v1.StrayKeys
-	(*StoredTimes)(nil),      // 4: ferry.forward.v1.StoredTimes
-	(*StrayReplace)(nil),     // 5: ferry.forward.v1.StrayReplace
-	(*Counts)(nil),           // 6: ferry.forward.v1.Counts
-	(*LiteRoom)(nil),         // 7: ferry.forward.v1.LiteRoom
-	(*StrayReplace_Key)(nil), // 8: ferry.forward.v1.StrayReplace.Key
+	(*Attempts)(nil),         // 1: ferry.forward.v1.Attempts
+	(*ClientOnShard)(nil),    // 2: ferry.forward.v1.ClientOnShard
+	(*Count)(nil),            // 3: ferry.forward.v1.Count
+	(*StrayKeys)(nil),        // 4: ferry.forward.v1.StrayKeys
+	(*StoredTimes)(nil),      // 5: ferry.forward.v1.StoredTimes
+	(*StrayReplace)(nil),     // 6: ferry.forward.v1.StrayReplace
+	(*Counts)(nil),           // 7: ferry.forward.v1.Counts
+	(*LiteRoom)(nil),         // 8: ferry.forward.v1.LiteRoom
+	(*StrayReplace_Key)(nil), // 9: ferry.forward.v1.StrayReplace.Key
 }
 var file_ferry_forward_v1_spread_proto_depIdxs = []int32{
-	8, // 0: ferry.forward.v1.StrayReplace.keys:type_name -> ferry.forward.v1.StrayReplace.Key
+	9, // 0: ferry.forward.v1.StrayReplace.keys:type_name -> ferry.forward.v1.StrayReplace.Key
 	1, // [1:1] is the sub-list for method output_type
 	1, // [1:1] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name
@@ -577,14 +626,14 @@ func file_ferry_forward_v1_spread_proto_init() {
 	if File_ferry_forward_v1_spread_proto != nil {
 		return
 	}
-	file_ferry_forward_v1_spread_proto_msgTypes[8].OneofWrappers = []any{}
+	file_ferry_forward_v1_spread_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_spread_proto_rawDesc), len(file_ferry_forward_v1_spread_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

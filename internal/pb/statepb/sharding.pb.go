@@ -44,6 +44,8 @@ type Sharding struct {
 	// In the catalog: the revision at which it began, or was last forked. In a shard: that of the
 	// catalog which the cursor reads, or 0 if its names have yet to be compared with the catalog's.
 	History uint64 `protobuf:"varint,12,opt,name=history,proto3" json:"history,omitempty"`
+	// In a shard: when it first followed the catalog after it was made, restored or recovered.
+	BeganMs int64 `protobuf:"varint,18,opt,name=began_ms,json=beganMs,proto3" json:"began_ms,omitempty"`
 	// In the catalog: the revisions that its forks have skipped.
 	Lost []*Revisions `protobuf:"bytes,13,rep,name=lost,proto3" json:"lost,omitempty"`
 	// In the catalog: how many ScheduleClaim rows it has, and the last that the fill made.
@@ -137,6 +139,13 @@ func (x *Sharding) GetCursor() uint64 {
 func (x *Sharding) GetHistory() uint64 {
 	if x != nil {
 		return x.History
+	}
+	return 0
+}
+
+func (x *Sharding) GetBeganMs() int64 {
+	if x != nil {
+		return x.BeganMs
 	}
 	return 0
 }
@@ -381,7 +390,7 @@ var File_ferry_state_v1_sharding_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_sharding_proto_rawDesc = "" +
 	"\n" +
-	"\x1dferry/state/v1/sharding.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x14ferry/v1/types.proto\"\xbd\x03\n" +
+	"\x1dferry/state/v1/sharding.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x14ferry/v1/types.proto\"\xd8\x03\n" +
 	"\bSharding\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x16\n" +
@@ -393,7 +402,8 @@ const file_ferry_state_v1_sharding_proto_rawDesc = "" +
 	"\bfounders\x18\n" +
 	" \x03(\v2\x10.ferry.v1.MemberR\bfounders\x12\x16\n" +
 	"\x06cursor\x18\v \x01(\x04R\x06cursor\x12\x18\n" +
-	"\ahistory\x18\f \x01(\x04R\ahistory\x12-\n" +
+	"\ahistory\x18\f \x01(\x04R\ahistory\x12\x19\n" +
+	"\bbegan_ms\x18\x12 \x01(\x03R\abeganMs\x12-\n" +
 	"\x04lost\x18\r \x03(\v2\x19.ferry.state.v1.RevisionsR\x04lost\x12\x16\n" +
 	"\x06claims\x18\x0e \x01(\x04R\x06claims\x12'\n" +
 	"\x0ffilled_schedule\x18\x0f \x01(\tR\x0efilledSchedule\x12'\n" +

@@ -32,6 +32,7 @@ func (m *Sharding) CloneVT() *Sharding {
 	r.Layout = m.Layout.CloneVT()
 	r.Cursor = m.Cursor
 	r.History = m.History
+	r.BeganMs = m.BeganMs
 	r.Claims = m.Claims
 	r.FilledSchedule = m.FilledSchedule
 	r.VoidGeneration = m.VoidGeneration
@@ -185,6 +186,13 @@ func (m *Sharding) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		dAtA[i] = 0x1
 		i--
 		dAtA[i] = 0xa2
+	}
+	if m.BeganMs != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.BeganMs))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x90
 	}
 	if m.VoidGeneration != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.VoidGeneration))
@@ -527,6 +535,9 @@ func (m *Sharding) SizeVT() (n int) {
 	}
 	if m.VoidGeneration != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.VoidGeneration))
+	}
+	if m.BeganMs != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.BeganMs))
 	}
 	if m.Layout != nil {
 		l = m.Layout.SizeVT()
@@ -926,6 +937,25 @@ func (m *Sharding) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.VoidGeneration |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field BeganMs", wireType)
+			}
+			m.BeganMs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.BeganMs |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -1795,6 +1825,25 @@ func (m *Sharding) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.VoidGeneration |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field BeganMs", wireType)
+			}
+			m.BeganMs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.BeganMs |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
