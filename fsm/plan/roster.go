@@ -58,6 +58,16 @@ func rosterOf(v *state.View, group *statepb.Group, clock int64) Roster {
 	return r
 }
 
+// Reads reports whether a group has its shared cursor in a topic.
+func (p *Planner) Reads(topic, group string) bool {
+	reads, _ := state.Read(p.guard.ReadOnly(), func(v *state.View) (bool, error) { // If this fails, storage has, and the process is ending.
+		t, _ := v.Catalog.Topics.Get(topic)
+		g, _ := v.Catalog.Groups.Get(group)
+		return v.Queues.Cursor(g.GetId(), t.GetId()) != nil, nil
+	})
+	return reads
+}
+
 // JoinChanges reports whether a heartbeat would change anything, or refuses it as its command would.
 func (p *Planner) JoinChanges(join *statepb.JoinRoster) (bool, error) {
 	return state.Read(p.guard.ReadOnly(), func(v *state.View) (bool, error) {

@@ -117,6 +117,9 @@ func (l *Leader) QueuePosition(ctx context.Context, queue *forwardpb.Queue) (*fo
 	if err := l.queueReader.listExisting(ctx, queue.Topic); err != nil {
 		return nil, err
 	}
+	if err := l.queueReader.awaitJoins(ctx, queue.Topic, queue.Group, positionSurvey); err != nil {
+		return nil, err
+	}
 	for {
 		position, err := l.fsm.Query().Position(queue, l.shard.Now())
 		if err != nil || position.HandoverMillis <= 0 || !l.sleep(handoverPause, ctx.Done()) || ctx.Err() != nil {

@@ -84,6 +84,11 @@ func (r *receiver) withPoll(ctx context.Context, request *apipb.ReceiveRequest, 
 	if err != nil || membership.Broadcast && request.SharedId {
 		return err == nil, err
 	}
+	if request.Lite != nil && !*request.Lite && !request.Push && request.ClientId != "" && !membership.Broadcast { // It may be a pop.
+		if err := r.awaitJoins(ctx, request.Topic, request.Group, pollSurvey); err != nil {
+			return false, err
+		}
+	}
 	wait := time.Duration(request.WaitMs) * time.Millisecond
 	end := time.Now().Add(wait)
 	if wait >= 20*pollTick {

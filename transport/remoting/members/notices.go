@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
@@ -16,13 +17,27 @@ import (
 
 func everyone(*membership) bool { return true }
 
-// Connected describes the connections of a group's members.
+// Connected describes the connections of a group's members. It names each topic that they share once, to keep
+// the answer small, under the member whose heartbeat came last.
 func (p *Presence) Connected(group string) (consumers []*apipb.ClassicConsumer) {
-	for _, m := range p.where(group, everyone) {
+	var heard []membership
+	p.where(group, func(m *membership) bool {
+		heard = append(heard, *m) // A heartbeat may change it once the table is unlocked.
+		return false
+	})
+	slices.SortFunc(heard, func(a, b membership) int { return b.last.Compare(a.last) })
+	named := make(map[string]bool)
+	for _, m := range heard {
 		library := m.conn.Library()
-		consumers = append(consumers, &apipb.ClassicConsumer{
+		consumer := &apipb.ClassicConsumer{
 			ClientId: m.clientID, User: m.user, Address: m.conn.RemoteAddr().String(), Language: strings.ToValidUTF8(library.Language, ""), Version: int32(library.Version),
-		})
+		}
+		for _, subscription := range m.join.GetConsumer().GetSubscriptions() {
+			if topic := subscription.Topic; !named[topic] && m.kind != statepb.ConsumerKind_CONSUMER_KIND_BROADCAST {
+				named[topic], consumer.Subscriptions = true, append(consumer.Subscriptions, &apipb.ClassicSubscription{Topic: topic})
+			}
+		}
+		consumers = append(consumers, consumer)
 	}
 	return consumers
 }
