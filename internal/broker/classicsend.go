@@ -2,11 +2,13 @@ package broker
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/shardkey"
 )
 
 var claimUnansweredCall = onLeader(forwardpb.LeaderServer.ClaimUnanswered)
@@ -68,6 +70,30 @@ func claimUnanswered(ctx context.Context, shard *dispatcher, request *apipb.Send
 	defer cancel()
 	claim, _ := claimUnansweredCall.callWith(ctx, shard, &forwardpb.UnansweredSends{Sends: unansweredOf(request.Topic, request.Messages)}, shard.unanswered.report)
 	return claim.GetGranted()
+}
+
+// Divert moves a classic send from its queue to the matching one on another shard that has a leader. It reports
+// false, and changes nothing, if there is none, or if a key or a fifo topic ties the send to its shard.
+func (b *Broker) Divert(topic string, messages []*apipb.Message) bool {
+	r, queue := b.router, messages[0].Queue
+	location, _ := r.catalog().Query().Locate(&forwardpb.Use{Topic: topic})
+	config, _ := r.catalog().Query().TopicConfig(topic)
+	if len(location.GetShards()) < 2 || queue == nil || config.GetType() == apipb.TopicType_TOPIC_TYPE_FIFO ||
+		slices.ContainsFunc(messages, func(message *apipb.Message) bool { return shardkey.Key(message) != "" }) {
+		return false
+	}
+	parts := partsOf(r, topic, r.dispatchersOf(location))
+	place, local := parts.Find(*queue)
+	for step, count := 0, len(parts.shards); step < count; step++ {
+		// Each queue starts elsewhere, to share the load out.
+		if at := (int(local) + step) % count; at != place%count && parts.shards[at].route.Load().known {
+			for _, message := range messages {
+				message.Queue = new(parts.ID(at, local))
+			}
+			return true
+		}
+	}
+	return false
 }
 
 // PlaceOfClassic says which of its topic's shards a classic send is likely to go to, without waiting. Sends

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -22,12 +23,14 @@ type client struct {
 	node    *nodetest.Node
 	name    string
 	id      string
+	// from is its consumeFromWhere.
+	from string
 }
 
 func dial(t *testing.T, c *nodetest.Cluster, node *nodetest.Node, name string) *client {
 	conn := remotingtest.Dial(t, node)
 	conn.Report(`{"properties":{"PROP_CONSUMER_START_TIMESTAMP":"1"}}`)
-	return &client{Client: conn, t: t, cluster: c, node: node, name: name}
+	return &client{Client: conn, t: t, cluster: c, node: node, name: name, from: "CONSUME_FROM_LAST_OFFSET"}
 }
 
 // createTopic gives it two queues on each shard.
@@ -81,6 +84,25 @@ func (c *client) insist(code int, body any, fields ...string) (reply *remoting.F
 	return reply
 }
 
+// untilServed is insist for a Java client in the background, with no pause to speak of. It gives the reply's code, or -1.
+func (c *client) untilServed(code int, fields ...string) <-chan int {
+	served := make(chan int, 1)
+	go func() {
+		for ; ; time.Sleep(5 * time.Millisecond) {
+			request := remoting.NewFrame(code, nil, fields...)
+			request.Language = "JAVA"
+			if reply, err := c.Conn.Call(c.t.Context(), request); err != nil {
+				served <- -1
+				return
+			} else if reply.Code != remoting.Unavailable {
+				served <- reply.Code
+				return
+			}
+		}
+	}()
+	return served
+}
+
 func (c *client) join(id string, topics ...string) *client {
 	c.t.Helper()
 	var subscriptions []map[string]string
@@ -89,7 +111,7 @@ func (c *client) join(id string, topics ...string) *client {
 	}
 	c.id = id
 	reply := c.insist(remoting.Heartbeat, map[string]any{"clientID": id, "consumerDataSet": []map[string]any{{
-		"groupName": c.name, "consumeType": "CONSUME_PASSIVELY", "messageModel": "CLUSTERING", "consumeFromWhere": "CONSUME_FROM_LAST_OFFSET", "subscriptionDataSet": subscriptions,
+		"groupName": c.name, "consumeType": "CONSUME_PASSIVELY", "messageModel": "CLUSTERING", "consumeFromWhere": c.from, "subscriptionDataSet": subscriptions,
 	}}})
 	want(c.t, "the heartbeat's remark", reply.Remark, "")
 	return c

@@ -325,14 +325,20 @@ func faultsStayInTheirShard(t *testing.T, c *nodetest.Cluster) {
 	a.awaitPeers("a b")
 	a.send(down, "stranded")
 	stranded := a.pull("faults", down, 0, "stranded")[0]
+	createTopic(t, c, &apipb.TopicRequest{Name: "late", Shard: new(uint32(0))})
+	late, popper := dial(t, c, survivors[0], "late"), dial(t, c, survivors[0], "popper")
+	late.send(0, "old")
 	for _, node := range doomed {
 		node.Crash()
 	}
 	b.Close()
+	late.from, popper.from = "CONSUME_FROM_TIMESTAMP", "CONSUME_FROM_TIMESTAMP"
+	late.join("a")
+	popper.join("a", "late")
 	var newest *client
 	for round, members := range []string{"a c", "a c d"} {
 		a.Oneway(remoting.CommitOffset, nil, a.at("faults", down, "commitOffset", "0")...)
-		a.Oneway(remoting.SendMessageV2, "lost", sendFields("faults", down+2, "lost")...)
+		a.Oneway(remoting.SendMessageV2, "held", sendFields("faults", down+2, fmt.Sprint("held", round))...)
 		a.join("a").awaitLocks(a.locking("faults", 0, 1), int32(up))
 		newest = dial(t, c, survivors[1], "faults").join(members[len(members)-1:])
 		newest.awaitPeers(members)
@@ -350,6 +356,14 @@ func faultsStayInTheirShard(t *testing.T, c *nodetest.Cluster) {
 		reader := a.route("faults").Brokers[0].Addresses[0]
 		return differ("whether consumers are sent to a live node", reader == survivors[0].Address || reader == survivors[1].Address, true)
 	})
+
+	// More oneway sends than may wait go to the other shard, and hold up no other call.
+	const flood = 1100
+	flooder := dial(t, c, survivors[1], "faults")
+	for i := range flood {
+		flooder.Oneway(remoting.SendMessageV2, "flood", sendFields("faults", down+2, fmt.Sprint("flood", i))...)
+	}
+	flooder.insist(remoting.SendMessageV2, "x", sendFields("faults", up, "after the flood")...)
 
 	// No client may take the refusal for an answer, and none loses its connection.
 	ask := func(language string, version int, request *remoting.Frame) *remoting.Frame {
@@ -378,9 +392,19 @@ func faultsStayInTheirShard(t *testing.T, c *nodetest.Cluster) {
 	want(t, "Java's send-back", ask("JAVA", 409, sendBack()).Code, remoting.Unavailable)
 
 	// The shard comes back, and learns who has come and gone with no further heartbeat.
+	// Their first calls reach it before their heartbeats do, and must not start their groups.
+	positioned, popped := late.untilServed(remoting.QueryConsumerOffset, late.at("late", 0)...),
+		popper.untilServed(remoting.PopMessage, popper.at("late", -1, "maxMsgNums", "1", "invisibleTime", "60000")...)
 	for _, node := range append(doomed, shared...) {
 		node.Start()
 	}
+	want(t, "the position of a consumer that chooses its own start", <-positioned, remoting.QueryNotFound)
+	want(t, "a pop", <-popped, remoting.Success)
+	want(t, "that position after a pop", popper.insist(remoting.QueryConsumerOffset, nil, popper.at("late", 1)...).Code, remoting.QueryNotFound)
+	c.Eventually(func() error { // One that was diverted after a try with no answer may be there twice.
+		topic := survivors[0].Topic("faults")
+		return differ("the messages, with the oneway ones", min(topic.NextOffset, flood+6), flood+6)
+	})
 	newest.pull("faults", down, 0, "stranded")
 	a.awaitLocks(a.locking("faults", 0, 1), 0, 1)
 	a.awaitPeers("a c d")

@@ -40,9 +40,11 @@ type laneKey struct {
 type lane struct {
 	waiting []*send
 	bytes   int
-	// gathered is set while the lane lingers, and is closed once awaited sends wait.
+	// gathered is set while the lane lingers or is stalled, and is closed once awaited sends wait.
 	gathered chan struct{}
 	awaited  int
+	// stalled is set from a failure to store oneway sends until the next try.
+	stalled bool
 }
 
 func (l *lane) add(next *send) {
@@ -103,7 +105,10 @@ func (l *lanes) serve(to store, key laneKey) {
 		if sends[0].call.Request.IsOneway() {
 			answered = 0
 		}
-		if proposeSafely(to, sends); l.spread(to, key) {
+		if stalled, cause := proposeSafely(to, sends); cause != nil {
+			l.stall(to, key, stalled, cause)
+		}
+		if l.spread(to, key) {
 			return
 		}
 		l.linger(key, answered, time.Since(began))
@@ -146,7 +151,7 @@ func (l *lanes) take(key laneKey) []*send {
 		count, bytes = count+1, bytes+next.bytes
 	}
 	taken := slices.Clone(lane.waiting[:count])
-	lane.waiting, lane.bytes, lane.gathered = slices.Delete(lane.waiting, 0, count), lane.bytes-bytes, nil
+	lane.waiting, lane.bytes, lane.gathered, lane.stalled = slices.Delete(lane.waiting, 0, count), lane.bytes-bytes, nil, false
 	return taken
 }
 

@@ -26,27 +26,30 @@ type store interface {
 	SendClassic(_ context.Context, _ *apipb.SendRequest, gathered bool) (_ *apipb.SendResponse, tried uint32, _ error)
 	PlaceOfClassic(topic string, messages []*apipb.Message) (place int, spread bool)
 	Unanswered(shard uint32, topic string, messages []*apipb.Message)
+	Divert(topic string, messages []*apipb.Message) bool
+	Split() bool
 }
 
-// proposeSafely answers every send even after a panic, so that the lane goes on.
-func proposeSafely(to store, sends []*send) {
+// proposeSafely is propose, and answers the sends even after a panic, so that the lane goes on.
+func proposeSafely(to store, sends []*send) (stalled []*send, cause error) {
 	defer func() {
-		for _, s := range sends {
+		for _, s := range sends[:len(sends)-len(stalled)] {
 			s.call.Finish(nil, errAbandoned) // Only the first answer counts.
 		}
 	}()
 	defer sends[0].call.Recover()
-	propose(to, sends)
+	return propose(to, sends)
 }
 
-// propose stores sends of one topic, in order, and answers each.
-func propose(to store, sends []*send) {
+// propose stores sends of one topic, in order, and answers each. If a shard cannot take oneway sends
+// for now, it returns them and all that follow them, unanswered.
+func propose(to store, sends []*send) (stalled []*send, cause error) {
 	// The oldest come first.
 	for len(sends) > 0 && sends[0].refuseIfStale() {
 		sends = sends[1:]
 	}
 	if len(sends) == 0 {
-		return
+		return nil, nil
 	}
 	request := &apipb.SendRequest{Topic: sends[0].topic, ClientId: sends[0].sender, Messages: make([]*apipb.Message, 0, len(sends))}
 	for _, s := range sends {
@@ -60,9 +63,13 @@ func propose(to store, sends []*send) {
 	response, tried, err := to.SendClassic(ctx, request, len(sends) > 1)
 	if code := serve.CodeOf(err); err != nil && len(sends) > 1 && code != remoting.Unavailable && code != remoting.TopicNotFound {
 		// A refusal stores nothing, and may be the fault of one send.
-		propose(to, sends[:len(sends)/2])
-		propose(to, sends[len(sends)/2:])
-		return
+		half := len(sends) / 2
+		if stalled, cause = propose(to, sends[:half]); cause != nil {
+			return sends[half-len(stalled):], cause
+		}
+		return propose(to, sends[half:])
+	} else if code == remoting.Unavailable && ctx.Request.IsOneway() && to.Split() {
+		return sends, err
 	}
 	receipts := response.GetReceipts()
 	for _, s := range sends {
@@ -73,6 +80,7 @@ func propose(to store, sends []*send) {
 		s.succeed(to, receipts[:len(s.messages)])
 		receipts = receipts[len(s.messages):]
 	}
+	return nil, nil
 }
 
 func (s *send) refuseIfStale() bool {

@@ -27,6 +27,8 @@ type send struct {
 	queue int32
 	bytes int
 	batch bool
+	// diverted says that it names another shard's queue than its client did.
+	diverted bool
 }
 
 func (s *send) fail(to store, err error) {
