@@ -96,30 +96,46 @@ func namesMadeBy(command *statepb.Command) (topics []string, group string) {
 	return nil, ""
 }
 
+// catalogCalls looks names up for the nodes that route by them.
+type catalogCalls struct {
+	*term
+	registrar *registrar
+}
+
 // Locate says which shards serve a call, and first makes what the call may make.
-func (l *Leader) Locate(ctx context.Context, use *forwardpb.Use) (*forwardpb.Location, error) {
-	location, err := l.fsm.Query().Locate(use)
+func (c catalogCalls) Locate(ctx context.Context, use *forwardpb.Use) (*forwardpb.Location, error) {
+	location, err := c.fsm.Query().Locate(use)
 	if err == nil || !use.Creates {
 		return location, err
 	}
 	command := &statepb.Command{Kind: &statepb.Command_UseNames{UseNames: &statepb.UseNames{Topic: use.Topic, Group: use.Group, Lite: use.Lite}}}
 	// A client that keeps using a name which auto-create forbids must cost no write, and no call to the shards.
-	if err = l.fsm.DryRun(command, nil); fault.CodeOf(err) == apipb.Code_TOPIC_NOT_FOUND || fault.CodeOf(err) == apipb.Code_GROUP_NOT_FOUND {
+	if err = c.fsm.DryRun(command, nil); fault.CodeOf(err) == apipb.Code_TOPIC_NOT_FOUND || fault.CodeOf(err) == apipb.Code_GROUP_NOT_FOUND {
 		return nil, err
 	}
-	if err = l.registrar.prepare(ctx, command); err == nil {
-		err = l.fsm.DryRun(command, nil)
+	if err = c.registrar.prepare(ctx, command); err == nil {
+		err = c.fsm.DryRun(command, nil)
 	}
 	if err == nil {
-		_, err = l.shard.Propose(ctx, command)
+		_, err = c.shard.Propose(ctx, command)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return l.fsm.Query().Locate(use)
+	return c.fsm.Query().Locate(use)
 }
 
 // FindClaim returns the claim on a schedule's name.
-func (l *Leader) FindClaim(_ context.Context, name *apipb.Name) (*statepb.ScheduleClaim, error) {
-	return l.fsm.Query().Claim(name.Name)
+func (c catalogCalls) FindClaim(_ context.Context, name *apipb.Name) (*statepb.ScheduleClaim, error) {
+	return c.fsm.Query().Claim(name.Name)
+}
+
+// TopicConfig returns the config that a topic has, or would get by being used.
+func (c catalogCalls) TopicConfig(_ context.Context, name *apipb.Name) (*apipb.TopicConfig, error) {
+	return c.fsm.Query().TopicConfig(name.Name)
+}
+
+// GroupConfig returns the config that a group has, or would get by being used.
+func (c catalogCalls) GroupConfig(_ context.Context, name *apipb.Name) (*apipb.GroupConfig, error) {
+	return c.fsm.Query().GroupConfig(name.Name)
 }

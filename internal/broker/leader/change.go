@@ -71,13 +71,3 @@ func progressAfter(reset *apipb.ResetRequest, group *apipb.Group) *apipb.Progres
 func (l *Leader) ChangeLevel3(ctx context.Context, asked *statepb.Command) (*statepb.Result, error) {
 	return l.Change(ctx, asked)
 }
-
-// ChangeUser applies a change to a user once.
-func (l *Leader) ChangeUser(ctx context.Context, change *statepb.ChangeUser) (*statepb.Result, error) {
-	return l.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_ChangeUser{ChangeUser: change}})
-}
-
-// ChangeMonitor is ChangeUser under a name that older leaders refuse.
-func (l *Leader) ChangeMonitor(ctx context.Context, change *statepb.ChangeUser) (*statepb.Result, error) {
-	return l.ChangeUser(ctx, change)
-}

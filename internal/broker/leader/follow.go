@@ -104,14 +104,14 @@ func isClosed(signal <-chan struct{}) bool {
 }
 
 // Follow describes a shard that Admit has brought to the call's revision.
-func (l *Leader) Follow(context.Context, *apipb.Empty) (*forwardpb.Followed, error) {
-	bytes, schedules, err := l.fsm.Query().Load()
-	room := &statepb.ShardRoom{Shard: l.follower.id, UsedBytes: bytes, FreeBytes: l.shard.FreeBytes()}
-	return &forwardpb.Followed{Revision: l.fsm.Sharding().GetRevision(), Room: room, Schedules: schedules}, err
+func (f *follower) Follow(context.Context, *apipb.Empty) (*forwardpb.Followed, error) {
+	bytes, schedules, err := f.fsm.Query().Load()
+	room := &statepb.ShardRoom{Shard: f.id, UsedBytes: bytes, FreeBytes: f.shard.FreeBytes()}
+	return &forwardpb.Followed{Revision: f.fsm.Sharding().GetRevision(), Room: room, Schedules: schedules}, err
 }
 
 // ListOrphans returns some of the topics and groups that this shard has from a history which the catalog has lost.
-func (l *Leader) ListOrphans(context.Context, *apipb.Empty) (*statepb.Adopt, error) {
-	orphans, err := l.fsm.Plan().Orphans(l.catalog().Plan())
+func (f *follower) ListOrphans(context.Context, *apipb.Empty) (*statepb.Adopt, error) {
+	orphans, err := f.fsm.Plan().Orphans(f.catalog().Plan())
 	return &statepb.Adopt{Entries: orphans}, err
 }

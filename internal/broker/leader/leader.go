@@ -87,9 +87,13 @@ type Config struct {
 // and carry a request id: see WithRequestID.
 type Leader struct {
 	*term
+	*follower
+	catalogCalls
+	userCalls
+	placementCalls
 	overviewer
+
 	stop   context.CancelFunc
-	host   Host
 	memory *memory.Budget
 	// ready is closed once the state has the key that signs handles.
 	ready <-chan struct{}
@@ -106,8 +110,6 @@ type Leader struct {
 	sweeps      *pacer
 	checker     *transactionChecker
 	rosters     *rosterKeeper
-	follower    *follower
-	registrar   *registrar
 
 	unanswered unansweredSends
 }
@@ -131,7 +133,7 @@ func New(ctx context.Context, config Config) *Leader {
 		config.LockClock = time.Now
 	}
 	return &Leader{
-		term: t, stop: stop, host: config.Host, memory: config.Memory, ready: ready,
+		term: t, stop: stop, memory: config.Memory, ready: ready,
 		sessions: sessions, queues: queues, members: members,
 		receiver:    &receiver{term: t, sessions: sessions, queues: queues, members: members},
 		queueReader: &queueReader{term: t, queues: queues, holders: &pullHolders{}, filters: newPlainFilters()},
@@ -146,7 +148,10 @@ func New(ctx context.Context, config Config) *Leader {
 		sweeps:     &pacer{foreground: foreground, least: leastDeadLetters, most: limits.Batch},
 		checker:    &transactionChecker{term: t},
 		follower:   &follower{term: t, id: config.Shard.ShardID(), members: members, current: make(chan struct{})},
-		registrar:  &registrar{term: t, keeper: config.Keeper, adopted: make(chan struct{})},
+
+		catalogCalls:   catalogCalls{t, &registrar{term: t, keeper: config.Keeper, adopted: make(chan struct{})}},
+		userCalls:      userCalls{t},
+		placementCalls: placementCalls{t, config.Host},
 	}
 }
 

@@ -100,26 +100,6 @@ func (l *Leader) CountTimers(ctx context.Context, request *apipb.CountTimersRequ
 	return l.fsm.Query().CountTimers(ctx, request)
 }
 
-// ListUsers returns a page of users, without their secrets.
-func (l *Leader) ListUsers(_ context.Context, page *apipb.Page) (*apipb.UserList, error) {
-	return &apipb.UserList{Users: l.fsm.Users(page)}, nil
-}
-
-// TopicConfig returns the config that a topic has, or would get by being used.
-func (l *Leader) TopicConfig(_ context.Context, name *apipb.Name) (*apipb.TopicConfig, error) {
-	return l.fsm.Query().TopicConfig(name.Name)
-}
-
-// GroupConfig returns the config that a group has, or would get by being used.
-func (l *Leader) GroupConfig(_ context.Context, name *apipb.Name) (*apipb.GroupConfig, error) {
-	return l.fsm.Query().GroupConfig(name.Name)
-}
-
-// UsersIndex returns the index of the latest change to a user.
-func (l *Leader) UsersIndex(context.Context, *apipb.Empty) (*statepb.Result, error) {
-	return &statepb.Result{Index: l.fsm.UsersIndex()}, nil
-}
-
 // ReadIndex returns the applied index.
 func (l *Leader) ReadIndex(context.Context, *apipb.Empty) (*statepb.Result, error) {
 	return &statepb.Result{Index: l.fsm.Applied()}, nil

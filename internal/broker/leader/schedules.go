@@ -142,14 +142,6 @@ func (l *Leader) changeSchedule(
 	}
 }
 
-// callerOf takes the user that a secured node has put in a request.
-func callerOf(t *term, user string) access.Caller {
-	if user == "" {
-		return access.Caller{}
-	}
-	return access.AsUser(cmp.Or(t.catalog().User(user), &statepb.User{Name: user}))
-}
-
 // readSchedule returns a schedule on whose topic the caller has a right, or nil if there is no such name.
 func readSchedule(t *term, name string, caller access.Caller, right access.Need) (*query.Schedule, error) {
 	stored, err := t.fsm.Query().Schedule(name)
