@@ -271,7 +271,7 @@ type LeaderClient interface {
 	// Asked of the catalog. The generation is 0 if the name has no claim.
 	FindClaim(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*statepb.ScheduleClaim, error)
 	CreateClaimedSchedule(ctx context.Context, in *ClaimedSchedule, opts ...grpc.CallOption) (*apipb.Schedule, error)
-	// Returns the index of the latest change to a user.
+	// Returns the index of the latest change to a user, and after the split its revision.
 	UsersIndex(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*statepb.Result, error)
 	// Returns the lease clock and the end of the commit log.
 	Moment(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*statepb.Moment, error)
@@ -1397,7 +1397,7 @@ type LeaderServer interface {
 	// Asked of the catalog. The generation is 0 if the name has no claim.
 	FindClaim(context.Context, *apipb.Name) (*statepb.ScheduleClaim, error)
 	CreateClaimedSchedule(context.Context, *ClaimedSchedule) (*apipb.Schedule, error)
-	// Returns the index of the latest change to a user.
+	// Returns the index of the latest change to a user, and after the split its revision.
 	UsersIndex(context.Context, *apipb.Empty) (*statepb.Result, error)
 	// Returns the lease clock and the end of the commit log.
 	Moment(context.Context, *apipb.Empty) (*statepb.Moment, error)

@@ -276,7 +276,7 @@ func (x *FillCatalog) GetNodes() []string {
 	return nil
 }
 
-// Gives a recovered catalog the topics and groups that a shard has from its lost history.
+// Gives a recovered catalog the topics and groups that a shard has as its lost history made or changed them.
 type Adopt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Entries       []*CatalogEntry        `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
@@ -332,6 +332,7 @@ type FollowCatalog struct {
 	Revision      uint64          `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
 	Entries       []*CatalogEntry `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
 	Settings      *apipb.Settings `protobuf:"bytes,7,opt,name=settings,proto3" json:"settings,omitempty"`
+	UsersRevision uint64          `protobuf:"varint,8,opt,name=users_revision,json=usersRevision,proto3" json:"users_revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -413,6 +414,13 @@ func (x *FollowCatalog) GetSettings() *apipb.Settings {
 		return x.Settings
 	}
 	return nil
+}
+
+func (x *FollowCatalog) GetUsersRevision() uint64 {
+	if x != nil {
+		return x.UsersRevision
+	}
+	return 0
 }
 
 // The revisions above after, and below before.
@@ -780,7 +788,7 @@ const file_ferry_state_v1_catalog_proto_rawDesc = "" +
 	"\bsettings\x18\x04 \x01(\v2\x12.ferry.v1.SettingsR\bsettings\x12\x14\n" +
 	"\x05nodes\x18\x05 \x03(\tR\x05nodes\"?\n" +
 	"\x05Adopt\x126\n" +
-	"\aentries\x18\x01 \x03(\v2\x1c.ferry.state.v1.CatalogEntryR\aentries\"\xef\x01\n" +
+	"\aentries\x18\x01 \x03(\v2\x1c.ferry.state.v1.CatalogEntryR\aentries\"\x96\x02\n" +
 	"\rFollowCatalog\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x16\n" +
@@ -788,7 +796,8 @@ const file_ferry_state_v1_catalog_proto_rawDesc = "" +
 	"\ahistory\x18\x04 \x01(\x04R\ahistory\x12\x1a\n" +
 	"\brevision\x18\x05 \x01(\x04R\brevision\x126\n" +
 	"\aentries\x18\x06 \x03(\v2\x1c.ferry.state.v1.CatalogEntryR\aentries\x12.\n" +
-	"\bsettings\x18\a \x01(\v2\x12.ferry.v1.SettingsR\bsettings\"9\n" +
+	"\bsettings\x18\a \x01(\v2\x12.ferry.v1.SettingsR\bsettings\x12%\n" +
+	"\x0eusers_revision\x18\b \x01(\x04R\rusersRevision\"9\n" +
 	"\tRevisions\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\x04R\x06before\"@\n" +

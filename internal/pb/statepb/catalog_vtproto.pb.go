@@ -173,6 +173,7 @@ func (m *FollowCatalog) CloneVT() *FollowCatalog {
 	r.Cursor = m.Cursor
 	r.History = m.History
 	r.Revision = m.Revision
+	r.UsersRevision = m.UsersRevision
 	if rhs := m.Entries; rhs != nil {
 		tmpContainer := make([]*CatalogEntry, len(rhs))
 		for k, v := range rhs {
@@ -693,6 +694,11 @@ func (m *FollowCatalog) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.UsersRevision != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UsersRevision))
+		i--
+		dAtA[i] = 0x40
 	}
 	if m.Settings != nil {
 		if vtmsg, ok := interface{}(m.Settings).(interface {
@@ -1222,6 +1228,9 @@ func (m *FollowCatalog) SizeVT() (n int) {
 			l = proto.Size(m.Settings)
 		}
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.UsersRevision != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.UsersRevision))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2323,6 +2332,25 @@ func (m *FollowCatalog) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			iNdEx = postIndex
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UsersRevision", wireType)
+			}
+			m.UsersRevision = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UsersRevision |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3971,6 +3999,25 @@ func (m *FollowCatalog) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			iNdEx = postIndex
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UsersRevision", wireType)
+			}
+			m.UsersRevision = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UsersRevision |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

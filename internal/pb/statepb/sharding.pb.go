@@ -53,8 +53,10 @@ type Sharding struct {
 	FilledSchedule string `protobuf:"bytes,15,opt,name=filled_schedule,json=filledSchedule,proto3" json:"filled_schedule,omitempty"`
 	// In a shard: claims up to this generation make no schedule.
 	VoidGeneration uint64 `protobuf:"varint,16,opt,name=void_generation,json=voidGeneration,proto3" json:"void_generation,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The revision of the latest change to a user. In a shard: the latest that it has followed.
+	UsersRevision uint64 `protobuf:"varint,17,opt,name=users_revision,json=usersRevision,proto3" json:"users_revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sharding) Reset() {
@@ -174,6 +176,13 @@ func (x *Sharding) GetFilledSchedule() string {
 func (x *Sharding) GetVoidGeneration() uint64 {
 	if x != nil {
 		return x.VoidGeneration
+	}
+	return 0
+}
+
+func (x *Sharding) GetUsersRevision() uint64 {
+	if x != nil {
+		return x.UsersRevision
 	}
 	return 0
 }
@@ -390,7 +399,7 @@ var File_ferry_state_v1_sharding_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_sharding_proto_rawDesc = "" +
 	"\n" +
-	"\x1dferry/state/v1/sharding.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x14ferry/v1/types.proto\"\xd8\x03\n" +
+	"\x1dferry/state/v1/sharding.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/catalog.proto\x1a\x14ferry/v1/types.proto\"\xff\x03\n" +
 	"\bSharding\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x16\n" +
@@ -407,7 +416,8 @@ const file_ferry_state_v1_sharding_proto_rawDesc = "" +
 	"\x04lost\x18\r \x03(\v2\x19.ferry.state.v1.RevisionsR\x04lost\x12\x16\n" +
 	"\x06claims\x18\x0e \x01(\x04R\x06claims\x12'\n" +
 	"\x0ffilled_schedule\x18\x0f \x01(\tR\x0efilledSchedule\x12'\n" +
-	"\x0fvoid_generation\x18\x10 \x01(\x04R\x0evoidGeneration\"\xa0\x02\n" +
+	"\x0fvoid_generation\x18\x10 \x01(\x04R\x0evoidGeneration\x12%\n" +
+	"\x0eusers_revision\x18\x11 \x01(\x04R\rusersRevision\"\xa0\x02\n" +
 	"\x0eShardPlacement\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x1a\n" +
 	"\breplicas\x18\x02 \x03(\tR\breplicas\x12\x12\n" +

@@ -36,6 +36,7 @@ func (m *Sharding) CloneVT() *Sharding {
 	r.Claims = m.Claims
 	r.FilledSchedule = m.FilledSchedule
 	r.VoidGeneration = m.VoidGeneration
+	r.UsersRevision = m.UsersRevision
 	if rhs := m.Placements; rhs != nil {
 		tmpContainer := make([]*ShardPlacement, len(rhs))
 		for k, v := range rhs {
@@ -193,6 +194,13 @@ func (m *Sharding) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		dAtA[i] = 0x1
 		i--
 		dAtA[i] = 0x90
+	}
+	if m.UsersRevision != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UsersRevision))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x88
 	}
 	if m.VoidGeneration != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.VoidGeneration))
@@ -535,6 +543,9 @@ func (m *Sharding) SizeVT() (n int) {
 	}
 	if m.VoidGeneration != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.VoidGeneration))
+	}
+	if m.UsersRevision != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.UsersRevision))
 	}
 	if m.BeganMs != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.BeganMs))
@@ -937,6 +948,25 @@ func (m *Sharding) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.VoidGeneration |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UsersRevision", wireType)
+			}
+			m.UsersRevision = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UsersRevision |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -1825,6 +1855,25 @@ func (m *Sharding) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.VoidGeneration |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UsersRevision", wireType)
+			}
+			m.UsersRevision = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UsersRevision |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
