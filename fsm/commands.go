@@ -219,7 +219,11 @@ var commands = map[reflect.Type]*commandRow{
 		if h.state.IsShard() {
 			return refusal.WrongGroup()
 		}
-		return h.users.change(c.GetChangeUser(), r)
+		err := h.users.change(c.GetChangeUser(), r)
+		if err == nil && h.state.IsCatalog() {
+			h.registry.reviseUsers()
+		}
+		return err
 	}},
 
 	reflect.TypeFor[*statepb.Command_Split](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {

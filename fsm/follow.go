@@ -54,7 +54,7 @@ func (h *followHandler) follow(command *statepb.FollowCatalog, connected []*stat
 	}
 	s.ChangeSharding(func(sharding *statepb.Sharding) {
 		sharding.Shard, sharding.Cursor, sharding.History = command.Shard, command.Cursor, command.History
-		sharding.Revision = max(sharding.Revision, command.Revision)
+		sharding.Revision, sharding.UsersRevision = max(sharding.Revision, command.Revision), max(sharding.UsersRevision, command.UsersRevision)
 	})
 	return nil
 }

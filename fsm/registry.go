@@ -25,6 +25,14 @@ func (h *registryHandler) nextRevision() uint64 {
 	return h.state.Root.Sharding.Revision
 }
 
+// reviseUsers has the shards note a change to a user, so that they can vouch for a node's copy of the users.
+func (h *registryHandler) reviseUsers() {
+	h.state.ChangeSharding(func(sharding *statepb.Sharding) {
+		sharding.Revision++
+		sharding.UsersRevision = sharding.Revision
+	})
+}
+
 // reviseTopic lists a topic's change for the shards, and stores the topic.
 func (h *registryHandler) reviseTopic(topic *statepb.Topic, revision uint64) {
 	h.state.Revisions.Move(state.Name{Text: topic.Name}, topic.Revision, revision)

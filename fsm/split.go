@@ -167,7 +167,7 @@ func (h *splitHandler) fork(now time.Time) {
 		s.ChangeSharding(func(sharding *statepb.Sharding) {
 			next := max(sharding.Revision+skippedIDs, uint64(now.UnixMilli())<<16)
 			sharding.Lost = append(sharding.Lost, &statepb.Revisions{After: sharding.Revision, Before: next})
-			sharding.Revision, sharding.History = next, next
+			sharding.Revision, sharding.History, sharding.UsersRevision = next, next, next
 		})
 	}
 }

@@ -52,7 +52,7 @@ func (p *Planner) changesAfter(shard *statepb.FollowCatalog) (*statepb.FollowCat
 		if sharding.GetHistory() != shard.History || sharding.Revision < shard.From { // A snapshot has replaced the state.
 			return nil, nil
 		}
-		page := &statepb.FollowCatalog{Cursor: sharding.Revision, Revision: sharding.Revision, Settings: s.Root.Settings}
+		page := &statepb.FollowCatalog{Cursor: sharding.Revision, Revision: sharding.Revision, Settings: s.Root.Settings, UsersRevision: sharding.UsersRevision}
 		for _, name := range s.Revisions.After(shard.From) {
 			if len(page.Entries) == followEntries {
 				page.Cursor, page.Revision = page.Entries[followEntries-1].Revision, 0
@@ -69,6 +69,7 @@ func take(s *state.State, follow, changes *statepb.FollowCatalog) (broadcasts st
 	if !proto.Equal(changes.Settings, s.Root.Settings) {
 		follow.Settings = changes.Settings
 	}
+	follow.UsersRevision = changes.UsersRevision
 	sweeps := 0
 	for _, entry := range changes.Entries {
 		if sweeps == followSweeps || broadcasts != "" {

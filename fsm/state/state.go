@@ -141,8 +141,8 @@ func (s *State) Load() error {
 	}
 	s.Root, s.Results = root, ResultCache{recent: newResultList(root.Memos), heldPolls: newResultList(root.HeldPolls)}
 	root.Memos, root.HeldPolls = nil, nil
-	s.PublishCluster()
 	s.Users.load(s.KV, root.UsersIndex)
+	s.PublishCluster() // This comes second, since it has the users' revision.
 	if root.FeatureLevel > FeatureLevel {
 		return fmt.Errorf("the data is at feature level %d, and this program knows %d; run a newer Ferry", root.FeatureLevel, FeatureLevel)
 	}

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,21 @@ type directory struct {
 	checking atomic.Bool
 	// leasedAt is when the latest check that found this node current began.
 	leasedAt atomic.Pointer[time.Time]
+	// failures moves the next check on to another shard.
+	failures atomic.Uint32
+}
+
+// witness is the group that can say whether this node's users are current. While the catalog has no
+// leader any shard will do, since a removal is acknowledged only once all of them have followed it.
+func (d *directory) witness() *dispatcher {
+	meta := d.router.meta()
+	if d.router.split() && !meta.route.Load().known {
+		shards := slices.DeleteFunc(d.router.everyShard(), func(shard *dispatcher) bool { return !shard.route.Load().known })
+		if len(shards) > 0 {
+			return shards[d.failures.Load()%uint32(len(shards))]
+		}
+	}
+	return meta
 }
 
 func (d *directory) User(name string) *statepb.User { return d.router.catalog().User(name) }
@@ -45,7 +61,7 @@ func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request ac
 		return nil
 	}
 	switch {
-	case d.router.meta().route.Load().known:
+	case d.witness().route.Load().known:
 	case !d.router.inCluster():
 		return errNoCluster // The node's folder may have been emptied while clients still call it.
 	case !awaitLeader:
@@ -62,7 +78,7 @@ func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request ac
 	defer release()
 	if d.router.split() && deadline.IsImpatient(ctx) {
 		var stop func()
-		ctx, stop = d.router.meta().untilOutage(ctx)
+		ctx, stop = d.witness().untilOutage(ctx)
 		defer stop()
 	}
 	ctx, cancel := context.WithDeadline(ctx, deadline.Before(ctx, deadline.ReplyMargin))
@@ -93,20 +109,25 @@ func (d *directory) check() <-chan singleflight.Result {
 		err := d.catchUp()
 		if err == nil {
 			d.leasedAt.Store(&began)
+		} else {
+			d.failures.Add(1)
 		}
 		return began, err
 	})
 }
 
-// catchUp waits until this node has applied the leader's latest change to a user.
+// catchUp waits until this node has applied the witness's latest change to a user.
 func (d *directory) catchUp() error {
 	ctx, cancel := context.WithTimeout(d.router.ctx, 2*shortTimeout)
 	defer cancel()
 	// An index counts in one group's log, and the split may come between the question and the answer.
 	var root Replica
 	latest, err := rerouted(ctx, d.router, func() (*statepb.Result, error) {
-		root = d.router.root()
-		return usersIndexCall.call(ctx, d.router.shard(root.ShardID()), &apipb.Empty{})
+		if root = d.router.root(); root.ShardID() == 0 {
+			return usersIndexCall.call(ctx, d.router.shard(0), &apipb.Empty{})
+		}
+		// A shard that has yet to catch up for the first time knows nothing of the users.
+		return usersIndexCall.call(leader.WithRevision(ctx, 1), d.witness(), &apipb.Empty{})
 	})
 	switch fault.CodeOf(err) {
 	case apipb.Code_UNSUPPORTED:
@@ -114,8 +135,7 @@ func (d *directory) catchUp() error {
 	case apipb.Code_OUTCOME_UNKNOWN:
 		return leader.ErrNotLeader // The client's own call has not been tried.
 	}
-	// Shard 0's users are final once it has the split, and it then drops them.
-	for err == nil && root.FSM().UsersIndex() < latest.Index && (root.ShardID() != 0 || root.FSM().Sharding() == nil) {
+	for err == nil && !hasUsers(root, latest) {
 		select {
 		case <-time.After(time.Millisecond):
 		case <-ctx.Done():
@@ -123,4 +143,13 @@ func (d *directory) catchUp() error {
 		}
 	}
 	return err
+}
+
+func hasUsers(root Replica, latest *statepb.Result) bool {
+	sharding := root.FSM().Sharding()
+	if root.ShardID() != 0 {
+		return sharding.GetUsersRevision() >= latest.Revision
+	}
+	// Shard 0's users are final once it has the split, and it then drops them.
+	return sharding != nil || root.FSM().UsersIndex() >= latest.Index
 }

@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/broker/leader"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
@@ -33,6 +35,11 @@ func (u *userAdmin) CreateUser(ctx context.Context, request *apipb.CreateUserReq
 
 // RotateSecret gives a user a new secret.
 func (u *userAdmin) RotateSecret(ctx context.Context, request *apipb.RotateRequest) (*apipb.User, error) {
+	if request.Secret == "" && u.router.split() { // Only a call that succeeds can return the secret that it makes.
+		if err := u.tellShards(ctx); err != nil {
+			return nil, fault.New(apipb.Code_UNAVAILABLE, "the secret has not been changed; while a shard is down, give the new one with --secret-from; %v", err)
+		}
+	}
 	return withSecret(request.Secret, func(secret string) (*apipb.User, error) {
 		rotate := &apipb.RotateRequest{Name: request.Name, Secret: secret, GraceMs: request.GraceMs}
 		return u.changeUser(ctx, &statepb.ChangeUser{Change: &statepb.ChangeUser_Rotate{Rotate: rotate}},
@@ -71,8 +78,27 @@ func (u *userAdmin) changeUser(ctx context.Context, change *statepb.ChangeUser, 
 	if err != nil {
 		return nil, err
 	}
+	if u.router.split() {
+		onlyAdds := change.GetCreate() != nil || change.GetGrant() != nil && !change.GetGrant().Revoke
+		if err := u.tellShards(ctx); err != nil && !onlyAdds {
+			return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "the change is stored, but until every shard has it, which takes no further step, "+
+				"a node that is cut off from the catalog may admit the user as before; %v", err)
+		}
+	}
 	time.Sleep(usersLease)
 	return result.GetUser().CloneVT(), nil // The state machine keeps the result for retries.
+}
+
+// tellShards has every shard follow the catalog's latest change, and returns the error of one that does not.
+func (u *userAdmin) tellShards(ctx context.Context) error {
+	all, err := locateCall.call(ctx, u.router.meta(), &forwardpb.Use{})
+	if err != nil {
+		return err
+	}
+	_, errs := onAnswering(leader.WithRevision(ctx, all.Revision), u.router.dispatchersOf(all), func(ctx context.Context, shard *dispatcher) (*statepb.Result, error) {
+		return usersIndexCall.call(ctx, shard, &apipb.Empty{})
+	})
+	return cmp.Or(errs...)
 }
 
 // withSecret generates a secret if given is empty, and adds it to the answer.

@@ -3,6 +3,7 @@ package leader
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -23,7 +24,9 @@ func (l *Leader) DryRun(_ context.Context, asked *forwardpb.DryRunCommands) (*ap
 		}
 	}
 	for position, change := range asked.Others {
-		if err := l.dryRunOther(change); err != nil {
+		if err := l.dryRunOther(change); errors.Is(err, errBehind) {
+			return nil, err
+		} else if err != nil {
 			reply.Refusals[position] = fault.Encode(err)
 		}
 	}
@@ -55,7 +58,11 @@ func (l *Leader) dryRunOther(change *apipb.Change) (err error) {
 }
 
 func scheduleToChange(t *term, name, user string) (*query.Schedule, error) {
-	stored, err := readSchedule(t, name, callerOf(t, user), access.Send())
+	caller, err := callerOf(t, user)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := readSchedule(t, name, caller, access.Send())
 	if stored == nil && err == nil {
 		err = refusal.ScheduleNotFound(name)
 	}

@@ -44,7 +44,11 @@ func (l *Leader) DeleteLiteTopic(ctx context.Context, name *apipb.LiteTopicName)
 
 // ListLiteTopics returns a page of a parent's lite topics.
 func (l *Leader) ListLiteTopics(_ context.Context, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
-	return l.fsm.Query().LiteTopics(request, callerOf(l.term, request.User).SeesGroup)
+	caller, err := callerOf(l.term, request.User)
+	if err != nil {
+		return nil, err
+	}
+	return l.fsm.Query().LiteTopics(request, caller.SeesGroup)
 }
 
 // SearchLiteTopics is ListLiteTopics.

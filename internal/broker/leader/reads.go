@@ -66,7 +66,10 @@ func (l *Leader) ListGroups(_ context.Context, page *apipb.Page) (*apipb.GroupLi
 
 // FindMessages returns a page of the messages with an id or a key.
 func (l *Leader) FindMessages(ctx context.Context, request *apipb.FindRequest) (*apipb.FoundList, error) {
-	caller := callerOf(l.term, request.User)
+	caller, err := callerOf(l.term, request.User)
+	if err != nil {
+		return nil, err
+	}
 	visible := func(found *apipb.Found) bool {
 		return caller.May(access.Consume().Topic(found.Delivery.Topic)) && (found.RedrivenTo == "" || caller.SeesGroup(found.RedrivenTo))
 	}

@@ -56,8 +56,9 @@ func (l *Leader) UpdateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 
 // updateFor is putFor for a schedule that exists.
 func updateFor(t *term, request *apipb.ScheduleRequest, stored *query.Schedule) (*statepb.PutSchedule, error) {
+	caller, behind := callerOf(t, request.User)
 	put, err := putFor(t, request, stored)
-	return put, cmp.Or(err, checkMove(callerOf(t, request.User), stored, request.Config), checkStaysOnShard(t, stored, request.Config))
+	return put, cmp.Or(behind, err, checkMove(caller, stored, request.Config), checkStaysOnShard(t, stored, request.Config))
 }
 
 // checkStaysOnShard refuses a change after which a schedule's messages would belong on another shard.
@@ -124,7 +125,11 @@ func (l *Leader) changeSchedule(
 	ctx context.Context, name, user string, build func(*query.Schedule, *statepb.ScheduleRevision) (*statepb.Command, error),
 ) (*statepb.Result, error) {
 	for {
-		stored, err := readSchedule(l.term, name, callerOf(l.term, user), access.Send())
+		caller, err := callerOf(l.term, user)
+		if err != nil {
+			return nil, err
+		}
+		stored, err := readSchedule(l.term, name, caller, access.Send())
 		if err != nil {
 			return nil, err
 		}
@@ -156,7 +161,10 @@ func readSchedule(t *term, name string, caller access.Caller, right access.Need)
 
 // DescribeSchedule returns a schedule with its next ticks.
 func (l *Leader) DescribeSchedule(_ context.Context, request *apipb.ScheduleName) (*apipb.Schedule, error) {
-	caller := callerOf(l.term, request.User)
+	caller, err := callerOf(l.term, request.User)
+	if err != nil {
+		return nil, err
+	}
 	stored, err := readSchedule(l.term, request.Name, caller, access.Any())
 	if err != nil || stored == nil {
 		return nil, cmp.Or(err, refusal.ScheduleNotFound(request.Name))
@@ -166,7 +174,10 @@ func (l *Leader) DescribeSchedule(_ context.Context, request *apipb.ScheduleName
 
 // ListSchedules returns a page of the schedules that the user may see.
 func (l *Leader) ListSchedules(ctx context.Context, request *apipb.SchedulesRequest) (*apipb.ScheduleList, error) {
-	caller := callerOf(l.term, request.User)
+	caller, err := callerOf(l.term, request.User)
+	if err != nil {
+		return nil, err
+	}
 	page, more, err := l.fsm.Query().Schedules(ctx, request, caller.SeesTopic)
 	if ctx.Err() != nil {
 		return nil, fault.New(apipb.Code_OVERLOADED, "there was no time to look through the schedules; give a topic or a prefix, or a longer timeout")

@@ -45,7 +45,10 @@ func (l *Leader) CountUndecided(_ context.Context, request *apipb.EndTransaction
 
 // ListTransactions returns a page of the undecided transactions, with their signed ids.
 func (l *Leader) ListTransactions(_ context.Context, request *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
-	caller := callerOf(l.term, request.User)
+	caller, err := callerOf(l.term, request.User)
+	if err != nil {
+		return nil, err
+	}
 	page, next, err := l.fsm.Query().Transactions(request, func(topic string) bool { return caller.May(access.Send().Topic(topic)) })
 	list, signer := &apipb.TransactionList{NextPage: next}, l.signer("", "")
 	for _, open := range page {

@@ -7,6 +7,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // userCalls reads and changes the users.
@@ -17,9 +18,9 @@ func (u userCalls) ListUsers(_ context.Context, page *apipb.Page) (*apipb.UserLi
 	return &apipb.UserList{Users: u.fsm.Users(page)}, nil
 }
 
-// UsersIndex returns the index of the latest change to a user.
+// UsersIndex returns the index of the latest change to a user, and after the split its revision.
 func (u userCalls) UsersIndex(context.Context, *apipb.Empty) (*statepb.Result, error) {
-	return &statepb.Result{Index: u.fsm.UsersIndex()}, nil
+	return &statepb.Result{Index: u.fsm.UsersIndex(), Revision: u.fsm.Sharding().GetUsersRevision()}, nil
 }
 
 // ChangeUser applies a change to a user once.
@@ -32,10 +33,15 @@ func (u userCalls) ChangeMonitor(ctx context.Context, change *statepb.ChangeUser
 	return u.ChangeUser(ctx, change)
 }
 
-// callerOf takes the user that a secured node has put in a request.
-func callerOf(t *term, user string) access.Caller {
+// callerOf takes the user that a secured node has put in a request. A shard's leader has the users
+// from its node's replica of the catalog, which may be behind the one that an earlier leader followed.
+func callerOf(t *term, user string) (access.Caller, error) {
 	if user == "" {
-		return access.Caller{}
+		return access.Caller{}, nil
 	}
-	return access.AsUser(cmp.Or(t.catalog().User(user), &statepb.User{Name: user}))
+	catalog := t.catalog()
+	if own, theirs := t.fsm.Sharding(), catalog.Sharding(); own != nil && (theirs.GetShard() != shardid.Catalog || theirs.UsersRevision < own.UsersRevision) {
+		return access.AsUser(&statepb.User{Name: user}), errBehind
+	}
+	return access.AsUser(cmp.Or(catalog.User(user), &statepb.User{Name: user})), nil
 }
