@@ -65,6 +65,11 @@ type roomSurvey struct {
 	done    chan struct{}
 }
 
+func (k *catalogKeeper) Revision(ctx context.Context) (uint64, error) {
+	all, err := locateCall.onMeta(ctx, k.router, &forwardpb.Use{})
+	return all.GetRevision(), err
+}
+
 // Rooms has all who wait share one survey. A caller that is short of time gets the answers so far.
 func (k *catalogKeeper) Rooms(ctx context.Context) []*statepb.ShardRoom {
 	shards := k.everyShard()

@@ -27,8 +27,10 @@ func RevisionOf(ctx context.Context) uint64 {
 	return revision
 }
 
-// Keeper is the part of the catalog's work that calls the shards.
+// Keeper is the work that takes calls between the catalog and the shards.
 type Keeper interface {
+	// Revision asks the catalog's leader for that of its latest change.
+	Revision(context.Context) (uint64, error)
 	// Keep runs until ctx ends. It calls adopted once the shards that answer have given back what a recovery lost.
 	Keep(ctx context.Context, adopted func())
 	// Rooms describes the shards that answer.

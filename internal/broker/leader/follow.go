@@ -23,6 +23,7 @@ type follower struct {
 	*term
 	id      uint32
 	members *groupMembers
+	keeper  Keeper
 	// current is closed once the shard has had all that this node's catalog had at some time in this term.
 	current chan struct{}
 }
@@ -63,10 +64,25 @@ func (f *follower) await(signal <-chan struct{}) {
 	}
 }
 
+// follows reports whether the group is a shard of a split cluster.
+func (f *follower) follows() bool {
+	return f.id != shardid.Catalog && (f.id != 0 || f.fsm.Sharding() != nil)
+}
+
+// awaitLatest returns once the shard has all that the catalog's leader has, or the term has ended.
+func (f *follower) awaitLatest() {
+	for f.follows() {
+		revision, err := f.keeper.Revision(f.active)
+		if err == nil && f.admit(WithRevision(f.active, revision)) == nil || !f.sleep(followWait, nil) {
+			return
+		}
+	}
+}
+
 // admit waits until the shard has the revision that a call needs. A new leader also takes what its
 // node knows first, since the shard may have missed changes that the caller has not heard of either.
 func (f *follower) admit(ctx context.Context) error {
-	if f.id == shardid.Catalog || f.id == 0 && f.fsm.Sharding() == nil {
+	if !f.follows() {
 		return nil
 	}
 	var timeout <-chan time.Time

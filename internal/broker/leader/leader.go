@@ -71,7 +71,7 @@ type Config struct {
 	// Catalog returns this node's replica of the members, users, settings, topics and groups. That is the
 	// shard's own until the split, which nil stands for.
 	Catalog func() *fsm.FSM
-	// Keeper is for the catalog's leader alone.
+	// Keeper is not used until the split.
 	Keeper Keeper
 	Nodes  Nodes
 	Board  *stats.Board
@@ -147,7 +147,7 @@ func New(ctx context.Context, config Config) *Leader {
 		loops:      &loops{term: t, sessions: sessions, foreground: foreground, ready: ready},
 		sweeps:     &pacer{foreground: foreground, least: leastDeadLetters, most: limits.Batch},
 		checker:    &transactionChecker{term: t},
-		follower:   &follower{term: t, id: config.Shard.ShardID(), members: members, current: make(chan struct{})},
+		follower:   &follower{term: t, id: config.Shard.ShardID(), members: members, keeper: config.Keeper, current: make(chan struct{})},
 
 		catalogCalls:   catalogCalls{t, &registrar{term: t, keeper: config.Keeper, adopted: make(chan struct{})}},
 		userCalls:      userCalls{t},
@@ -161,7 +161,11 @@ func (l *Leader) Run() {
 	running.Go(l.loops.fireTimers)
 	running.Go(l.loops.fireSchedules)
 	running.Go(l.loops.cleanUp)
-	running.Go(l.loops.enforceRetention)
+	running.Go(func() {
+		// While the shard had no leader, a retention may have been lengthened to save its messages.
+		l.follower.awaitLatest()
+		l.loops.enforceRetention()
+	})
 	running.Go(l.loops.releaseLeases)
 	running.Go(l.queueReader.lapseLeases)
 	running.Go(l.queueReader.countPlainReads)
