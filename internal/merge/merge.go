@@ -150,19 +150,10 @@ func Group(parts []*apipb.Group) *apipb.Group {
 // mergeClients lists each broadcast client once, the greatest backlog first, as far as a reply holds them.
 func mergeClients(group *apipb.Group) {
 	clients := byKey(group.BroadcastClients, (*apipb.BroadcastClient).GetClientId, client)
-	backlogs, furthest := map[string]uint64{}, map[string]uint64{}
+	backlogs := map[string]uint64{}
 	for _, client := range clients {
 		for _, progress := range client.Topics {
 			backlogs[client.ClientId] += progress.Backlog
-			furthest[progress.Topic] = max(furthest[progress.Topic], progress.Backlog)
-		}
-	}
-	// A broadcast group's backlog is its furthest client's, which need not be the same one on each shard.
-	if len(clients) > 0 && len(clients) >= int(group.BroadcastClientCount) {
-		for _, progress := range group.Topics {
-			excess := progress.Backlog - min(progress.Backlog, furthest[progress.Topic])
-			progress.Backlog, progress.Finished = progress.Backlog-excess, progress.Finished+excess
-			group.Backlog, group.Finished = group.Backlog-excess, group.Finished+excess
 		}
 	}
 	group.BroadcastClientCount = max(group.BroadcastClientCount, uint32(len(clients)))

@@ -52,7 +52,7 @@ func TestAGroupsPartsAddUp(t *testing.T) {
 			broadcast_clients {client_id: "x" silent_ms: 9 topics {topic: "t" backlog: 5}} broadcast_clients {client_id: "y" topics {topic: "t"}}`,
 			`backlog: 7 broadcast_client_count: 2 topics {topic: "t" backlog: 7}
 			broadcast_clients {client_id: "y" topics {topic: "t" backlog: 7}} broadcast_clients {client_id: "x" silent_ms: 4 topics {topic: "t" backlog: 1}}`,
-			`backlog: 7 finished: 5 broadcast_client_count: 2 topics {topic: "t" backlog: 7 finished: 5}
+			`backlog: 12 broadcast_client_count: 2 topics {topic: "t" backlog: 12}
 			broadcast_clients {client_id: "y" topics {topic: "t" backlog: 7}} broadcast_clients {client_id: "x" silent_ms: 4 topics {topic: "t" backlog: 6}}`,
 		},
 	} {
