@@ -246,25 +246,46 @@ func (h *registryHandler) confirm(command *statepb.Command, result *statepb.Resu
 	return nil
 }
 
-// adopt lists topics and groups that a shard already has, and passes over the names that are taken.
+// adopt lists topics and groups as a shard has them, and passes over those of which the catalog knows better.
 func (h *registryHandler) adopt(entries []*statepb.CatalogEntry) (adopted uint32) {
 	s := h.state
 	for _, entry := range entries {
-		if s.Entry(state.NameOf(entry)) != nil {
+		name := state.NameOf(entry)
+		if listed := s.Entry(name); listed != nil && !state.Supersedes(entry, listed) {
 			continue
+		} else if listed.GetDeleted() {
+			s.Revisions.Unbury(s.Revisions.Tombstone(name))
 		}
 		if adopted++; entry.Group {
-			group := h.catalog.addGroup(entry.Name, entry.GroupConfig)
-			copyGroupFields(group, entry)
-			h.reviseGroup(group, h.nextRevision())
-			continue
+			h.adoptGroup(entry)
+		} else {
+			h.adoptTopic(entry)
 		}
-		topic := h.catalog.addTopic(entry.Name, entry.TopicConfig)
-		copyTopicFields(topic, entry)
-		s.Revisions.CountTopic(topic.Shards)
-		h.reviseTopic(topic, h.nextRevision())
 	}
 	return adopted
+}
+
+func (h *registryHandler) adoptTopic(entry *statepb.CatalogEntry) {
+	topic, exists := h.state.Catalog.Topics.Get(entry.Name)
+	if exists {
+		h.state.Catalog.ConfigureTopic(topic, entry.TopicConfig)
+	} else {
+		topic = h.catalog.addTopic(entry.Name, entry.TopicConfig)
+		h.state.Revisions.CountTopic(entry.Shards)
+	}
+	copyTopicFields(topic, entry)
+	h.reviseTopic(topic, h.nextRevision())
+}
+
+func (h *registryHandler) adoptGroup(entry *statepb.CatalogEntry) {
+	group, exists := h.state.Catalog.Groups.Get(entry.Name)
+	if exists {
+		h.catalog.configureGroup(group, entry.GroupConfig)
+	} else {
+		group = h.catalog.addGroup(entry.Name, entry.GroupConfig)
+	}
+	copyGroupFields(group, entry)
+	h.reviseGroup(group, h.nextRevision())
 }
 
 // copyTopicFields leaves out the config and the revision.

@@ -78,7 +78,7 @@ func take(s *state.State, follow, changes *statepb.FollowCatalog) (broadcasts st
 		follow.Cursor = entry.Revision
 		own := s.Entry(state.NameOf(entry))
 		// A part of a dead-letter queue may be newer than a tombstone that is read again.
-		if entry.Deleted && (own == nil || own.Revision >= entry.Revision) || !entry.Deleted && !holds(follow.Shard, entry) {
+		if entry.Deleted && (own == nil || own.Revision >= entry.Revision) || !entry.Deleted && (!holds(follow.Shard, entry) || state.Supersedes(own, entry)) {
 			continue
 		}
 		follow.Entries = append(follow.Entries, entry)
@@ -101,8 +101,9 @@ func holds(shard uint32, entry *statepb.CatalogEntry) bool {
 // deletedSinceFork returns deletions for some of this shard's names that the catalog has deleted, or
 // made again, and for which it may have no tombstone left.
 func (p *Planner) deletedSinceFork(shard uint32, catalog *Planner) (deletions []*statepb.CatalogEntry, _ error) {
-	err := p.compare(catalog, func(own, theirs *statepb.CatalogEntry, lost bool) bool {
-		if !lost && (theirs == nil || theirs.Deleted || theirs.CreatedRevision != own.CreatedRevision || !holds(shard, theirs)) {
+	err := p.compare(catalog, func(own, theirs *statepb.CatalogEntry, lost func(uint64) bool) bool {
+		// A part of a dead-letter queue needs no entry, and goes with its group.
+		if !state.IsDeadLetterTopic(own.Name) && !lost(own.CreatedRevision) && (theirs == nil || theirs.Deleted || theirs.CreatedRevision != own.CreatedRevision || !holds(shard, theirs)) {
 			deletions = append(deletions, &statepb.CatalogEntry{Name: own.Name, Group: own.Group, Deleted: true})
 		}
 		return len(deletions) < followSweeps
@@ -110,11 +111,11 @@ func (p *Planner) deletedSinceFork(shard uint32, catalog *Planner) (deletions []
 	return deletions, err
 }
 
-// Orphans returns some of this shard's topics and groups that were made in a history which the
-// catalog has lost, and whose names it lacks.
+// Orphans returns some of this shard's topics and groups that were made or changed in a history
+// which the catalog has lost.
 func (p *Planner) Orphans(catalog *Planner) (orphans []*statepb.CatalogEntry, _ error) {
-	err := p.compare(catalog, func(own, theirs *statepb.CatalogEntry, lost bool) bool {
-		if lost && theirs == nil {
+	err := p.compare(catalog, func(own, theirs *statepb.CatalogEntry, lost func(uint64) bool) bool {
+		if theirs == nil && lost(own.CreatedRevision) || theirs != nil && lost(own.Revision) && state.Supersedes(own, theirs) {
 			orphans = append(orphans, own)
 		}
 		return len(orphans) < limits.Batch
@@ -123,16 +124,14 @@ func (p *Planner) Orphans(catalog *Planner) (orphans []*statepb.CatalogEntry, _ 
 }
 
 // compare visits this shard's names with the catalog's entries, which may be nil, until visit returns
-// false. It leaves out the dead-letter queues of the shard's groups, which need no entry.
-func (p *Planner) compare(catalog *Planner, visit func(own, theirs *statepb.CatalogEntry, lost bool) bool) error {
+// false. lost says whether a fork of the catalog has skipped a revision.
+func (p *Planner) compare(catalog *Planner, visit func(own, theirs *statepb.CatalogEntry, lost func(uint64) bool) bool) error {
 	entries, err := state.Inspect(p.guard, func(s *state.State) (entries []*statepb.CatalogEntry, _ error) {
 		for _, group := range s.Catalog.Groups.Values() {
 			entries = append(entries, state.GroupEntry(group))
 		}
 		for _, topic := range s.Catalog.Topics.Values() {
-			if s.OwnerOf(topic.Name) == nil {
-				entries = append(entries, state.TopicEntry(topic))
-			}
+			entries = append(entries, state.TopicEntry(topic))
 		}
 		return entries, nil
 	})
@@ -140,10 +139,10 @@ func (p *Planner) compare(catalog *Planner, visit func(own, theirs *statepb.Cata
 		return err
 	}
 	_, err = state.Inspect(catalog.guard, func(s *state.State) (none struct{}, _ error) {
+		lost := func(revision uint64) bool {
+			return slices.ContainsFunc(s.Root.Sharding.GetLost(), func(skipped *statepb.Revisions) bool { return skipped.After < revision && revision < skipped.Before })
+		}
 		for _, own := range entries {
-			lost := slices.ContainsFunc(s.Root.Sharding.GetLost(), func(skipped *statepb.Revisions) bool {
-				return skipped.After < own.CreatedRevision && own.CreatedRevision < skipped.Before
-			})
 			if !visit(own, s.Entry(state.NameOf(own)), lost) {
 				break
 			}

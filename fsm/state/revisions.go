@@ -2,6 +2,7 @@ package state
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/tidwall/btree"
 
@@ -145,6 +146,12 @@ func (v *View) Entry(name Name) *statepb.CatalogEntry {
 		return &statepb.CatalogEntry{Name: name.Text, Group: name.Group, Deleted: true, Revision: tombstone.Revision}
 	}
 	return nil
+}
+
+// Supersedes reports whether a shard's entry has a later change than the catalog's, which only a catalog
+// that has lost part of its history can lack. A topic that was made again on other shards stays as the catalog has it.
+func Supersedes(own, theirs *statepb.CatalogEntry) bool {
+	return own.GetRevision() > theirs.Revision && (theirs.Deleted || slices.Equal(own.Shards, theirs.Shards))
 }
 
 // NameOf is an entry's.
