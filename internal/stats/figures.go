@@ -1,7 +1,9 @@
 package stats
 
 import (
+	"cmp"
 	"iter"
+	"strings"
 
 	"github.com/tidwall/btree"
 
@@ -122,11 +124,21 @@ func (r rows[Figures]) matching(part string) iter.Seq[Figures] {
 	return r.from("", filter.Containing(part))
 }
 
-func rowsOf[Row, Figures any](byName *btree.Map[string, Row], sees func(name string) bool, figures func(Row) Figures) rows[Figures] {
+// rowsOf looks only at the names with one of the prefixes, which are as from access.Caller.Prefixes.
+func rowsOf[Row, Figures any](byName *btree.Map[string, Row], prefixes []string, sees func(name string) bool, figures func(Row) Figures) rows[Figures] {
 	return rows[Figures]{
 		from: func(first string, wanted func(string) bool) iter.Seq[Figures] {
 			return func(yield func(Figures) bool) {
-				byName.Ascend(first, func(name string, row Row) bool { return !wanted(name) || !sees(name) || yield(figures(row)) })
+				more := true
+				for _, prefix := range prefixes {
+					byName.Ascend(max(first, prefix), func(name string, row Row) bool {
+						if !more || !strings.HasPrefix(name, prefix) {
+							return false
+						}
+						more = !wanted(name) || !sees(name) || yield(figures(row))
+						return more
+					})
+				}
 			}
 		},
 		named: func(name string) (none Figures) {
@@ -140,15 +152,16 @@ func rowsOf[Row, Figures any](byName *btree.Map[string, Row], sees func(name str
 
 // sheetFor is valid while the board is locked.
 func (b *Board) sheetFor(v viewer) sheet {
+	topics, groups := cmp.Or(v.caller, &access.Caller{}).Prefixes()
 	return sheet{
 		asOf: b.asOf, clock: b.clock, recent: b.timeline.recent(),
-		topics: rowsOf(&b.topics.byName, v.seesTopic, func(t *topic) topicFigures {
+		topics: rowsOf(&b.topics.byName, topics, v.seesTopic, func(t *topic) topicFigures {
 			if v == everyone {
 				return t.summed
 			}
 			return b.topicFigures(t, v)
 		}),
-		groups: rowsOf(&b.groups.byName, v.seesGroup, func(g *group) groupFigures {
+		groups: rowsOf(&b.groups.byName, groups, v.seesGroup, func(g *group) groupFigures {
 			if v == everyone {
 				return g.summed
 			}

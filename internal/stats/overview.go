@@ -111,7 +111,7 @@ func (s *summary) countGroup(f groupFigures, times int64) {
 }
 
 // Overview returns all but the transactions, and how many of a holder's messages are overdue.
-// For a caller with limited grants it has to look at every name.
+// For a caller with limited grants it has to look at each name that they may cover.
 func (b *Board) Overview(scope *apipb.Scope) (*apipb.OverviewResponse, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

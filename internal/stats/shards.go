@@ -127,8 +127,8 @@ func Add(pages []*forwardpb.Figures) *Sum {
 			sum.transactions.OldTopic, sum.transactions.OldAgeMs = open.OldTopic, open.OldAgeMs
 		}
 	}
-	s.topics = rowsOf(&topics, everyone.seesTopic, func(f *topicFigures) topicFigures { return *f })
-	s.groups = rowsOf(&groups, everyone.seesGroup, func(f *groupFigures) groupFigures { return *f })
+	s.topics = rowsOf(&topics, []string{""}, everyone.seesTopic, func(f *topicFigures) topicFigures { return *f })
+	s.groups = rowsOf(&groups, []string{""}, everyone.seesGroup, func(f *groupFigures) groupFigures { return *f })
 	return sum
 }
 

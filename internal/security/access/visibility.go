@@ -3,6 +3,7 @@ package access
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -30,6 +31,37 @@ func (c Caller) SeesTopic(name string) bool { return c.May(Any().Topic(name)) }
 
 // SeesGroup reports whether the caller may know of a group.
 func (c Caller) SeesGroup(name string) bool { return c.May(Any().Group(name)) }
+
+// Prefixes narrows a search for the topics and the groups that the caller may know of. Each list is
+// in order, and each such name starts with exactly one of its prefixes.
+func (c Caller) Prefixes() (topics, groups []string) {
+	if c.user == nil {
+		return []string{""}, []string{""}
+	}
+	for _, grant := range c.user.Grants {
+		topics, groups = append(topics, grant.Topics), append(groups, grant.Groups)
+		if grant.Right == apipb.Right_RIGHT_ADMIN {
+			topics = append(topics, limits.DeadLetterPrefix+grant.Groups)
+		}
+	}
+	return prefixesOf(topics), prefixesOf(groups)
+}
+
+func prefixesOf(patterns []string) (prefixes []string) {
+	var all []string
+	for _, pattern := range patterns {
+		if prefix, _, _ := strings.Cut(pattern, "*"); pattern != "" {
+			all = append(all, prefix)
+		}
+	}
+	slices.Sort(all)
+	for _, prefix := range all {
+		if len(prefixes) == 0 || !strings.HasPrefix(prefix, prefixes[len(prefixes)-1]) {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	return prefixes
+}
 
 // SeesHolder reports whether the caller may know who holds a topic's messages.
 func (c Caller) SeesHolder(holder *apipb.Holder) bool {
