@@ -153,7 +153,7 @@ func (b *Broker) ResetGroup(ctx context.Context, request *apipb.ResetRequest) (*
 	return onShards(ctx, b.router, use{topic: request.Topic, group: request.Group}, func(ctx context.Context, shards []*dispatcher) (*apipb.Progress, error) {
 		results, err := changeParts(ctx, shards, &statepb.Command{Kind: &statepb.Command_ResetGroup{ResetGroup: request}})
 		if err == nil {
-			err = b.repositionConsumers(ctx, shards, request)
+			err = afterEffect(b.repositionConsumers(ctx, shards, request), "the group has been reset, but its classic consumers may not know")
 		}
 		return merge.Progress(collect(results, (*statepb.Result).GetProgress)), err
 	})

@@ -3,7 +3,6 @@ package broker
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -53,10 +52,10 @@ func (c catalogChange) run(ctx context.Context) (*statepb.Result, error) {
 		}
 	}
 	if err := c.tie(ctx, request); err != nil {
-		return nil, fmt.Errorf("group %q has been stored, but may not read all of its topics; give them again to `ferry group update`: %w", request.Name, err)
+		return nil, afterEffect(err, "group %q has been stored, but may not read all of its topics; give them again to `ferry group update`", request.Name)
 	}
 	group, err := c.describeGroup(ctx, shards, request.Name)
-	return &statepb.Result{Group: group}, err
+	return &statepb.Result{Group: group}, afterEffect(err, "group %q has been stored, but cannot be described", request.Name)
 }
 
 // commit makes the change in the catalog, unless a shard refuses it. The context that it returns has the change's revision.
@@ -166,7 +165,7 @@ func (c catalogChange) deleteTopic(ctx context.Context, name *apipb.Name) error 
 		return followCall.call(ctx, shard, &apipb.Empty{})
 	})
 	if err := cmp.Or(errs...); err != nil {
-		return fault.New(apipb.Code_UNAVAILABLE, "topic %q is gone from the catalog, and its deletion ends by itself when its shard is back; %v", name.Name, err)
+		return afterEffect(err, "topic %q is gone from the catalog, and its deletion ends by itself when its shard is back", name.Name)
 	}
 	c.confirm(ctx, followed)
 	return nil
@@ -185,6 +184,8 @@ func (c catalogChange) forget(ctx context.Context, request *apipb.ForgetRequest)
 				return nil, err
 			}
 			c.follow(ctx, c.everyShard())
+			_, err = changeParts(ctx, shards, c.command)
+			return nil, afterEffect(unlessAbsent(err), "group %q has no lite parent any more, but may still read the topic; it is safe to repeat", request.Group)
 		}
 		return changeParts(ctx, shards, c.command)
 	})

@@ -2,11 +2,15 @@ package broker
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -26,7 +30,20 @@ func (d *dispatcher) change(ctx context.Context, command *statepb.Command) (*sta
 
 // changeParts applies a command on each of a topic's shards. See present.
 func changeParts(ctx context.Context, shards []*dispatcher, command *statepb.Command) ([]*statepb.Result, error) {
-	return present(onEach(shards, func(_ int, shard *dispatcher) (*statepb.Result, error) { return shard.change(ctx, command) }))
+	results, errs := onEach(shards, func(_ int, shard *dispatcher) (*statepb.Result, error) { return shard.change(ctx, command) })
+	results, err := present(results, errs)
+	if slices.ContainsFunc(errs, func(own error) bool { return own == nil || fault.CodeOf(own) == apipb.Code_OUTCOME_UNKNOWN }) && len(shards) > 1 {
+		err = afterEffect(err, "only some shards may have made the change, which is safe to repeat")
+	}
+	return results, err
+}
+
+// afterEffect is for the error of a step that follows one which took effect. Any other code would promise that nothing was done.
+func afterEffect(err error, format string, args ...any) error {
+	if err == nil {
+		return nil
+	}
+	return fault.New(apipb.Code_OUTCOME_UNKNOWN, "%s; %v", fmt.Sprintf(format, args...), err)
 }
 
 // known returns a copy without the fields that this version does not have. They were

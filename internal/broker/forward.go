@@ -12,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/refusal"
 )
 
 const (
@@ -86,7 +87,7 @@ func (c leaderCall[Request, Response]) retry(ctx context.Context, d *dispatcher,
 			if unknown != nil && fault.CodeOf(tryErr) == apipb.Code_STALE_ROUTE {
 				return none, unknown
 			}
-			if err = tryErr; !fault.Transient(err) && (unknown == nil || fault.CodeOf(err) != apipb.Code_OVERLOADED) {
+			if err = tryErr; !fault.Transient(err) && (unknown == nil || fault.CodeOf(err) != apipb.Code_OVERLOADED) || unknown == nil && refusal.IsBeingDeleted(err) {
 				return response, err
 			}
 		} else if !d.inCluster() {

@@ -81,8 +81,8 @@ func (u *userAdmin) changeUser(ctx context.Context, change *statepb.ChangeUser, 
 	if u.router.split() {
 		onlyAdds := change.GetCreate() != nil || change.GetGrant() != nil && !change.GetGrant().Revoke
 		if err := u.tellShards(ctx); err != nil && !onlyAdds {
-			return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "the change is stored, but until every shard has it, which takes no further step, "+
-				"a node that is cut off from the catalog may admit the user as before; %v", err)
+			return nil, afterEffect(err, "the change is stored, but until every shard has it, which takes no further step, "+
+				"a node that is cut off from the catalog may admit the user as before")
 		}
 	}
 	time.Sleep(usersLease)

@@ -42,8 +42,15 @@ func BeingDeleted(name string, group bool, shards []uint32) error {
 	if group {
 		kind = "group"
 	}
-	return fault.New(apipb.Code_FAILED_PRECONDITION,
-		"%s %q is still being deleted on %s, and cannot be made again until that is done; see `ferry shard list`", kind, name, shardNames(shards))
+	return fault.New(apipb.Code_UNAVAILABLE,
+		"%s %q "+beingDeleted+" %s, and cannot be made again until that is done; see `ferry shard list`", kind, name, shardNames(shards))
+}
+
+const beingDeleted = "is still being deleted on"
+
+// IsBeingDeleted tells BeingDeleted from an UNAVAILABLE that another leader might not give.
+func IsBeingDeleted(err error) bool {
+	return fault.CodeOf(err) == apipb.Code_UNAVAILABLE && strings.Contains(err.Error(), beingDeleted)
 }
 
 // TooManyDeletions refuses a new name while very many deletions wait for some shards.

@@ -296,7 +296,13 @@ func TestLongTheCatalogChangesWhileAShardIsDown(t *testing.T) {
 
 	soon, cancel := context.WithTimeout(r.Context(), 2*time.Second)
 	defer cancel()
-	r.refused(apipb.Code_UNAVAILABLE, "shard 1")(r.api().DeleteTopic(soon, &apipb.Name{Name: "doomed"}))
+	r.refused(apipb.Code_OUTCOME_UNKNOWN, "shard 1")(r.api().DeleteTopic(soon, &apipb.Name{Name: "doomed"}))
+	want := func(code apipb.Code, says string, err error) error {
+		if fault.CodeOf(err) != code || !strings.Contains(err.Error(), says) {
+			return fmt.Errorf("got %s: %w; want %s and %q", fault.CodeOf(err), err, code, says)
+		}
+		return nil
+	}
 	var changing sync.WaitGroup
 	for _, change := range []func(apipb.AdminServer) (any, error){
 		func(api apipb.AdminServer) (any, error) {
@@ -309,10 +315,18 @@ func TestLongTheCatalogChangesWhileAShardIsDown(t *testing.T) {
 			return api.CreateGroup(r.Context(), &apipb.GroupRequest{Name: "latest", Config: &apipb.GroupConfig{StartLatest: new(true)}})
 		},
 		func(api apipb.AdminServer) (any, error) {
-			if _, err := api.CreateTopic(r.Context(), &apipb.TopicRequest{Name: "doomed"}); !strings.Contains(fmt.Sprint(err), "still being deleted on shard 1") {
-				return nil, fmt.Errorf("a name that is being deleted got %w", err)
-			}
-			return nil, nil
+			_, err := api.CreateTopic(r.Context(), &apipb.TopicRequest{Name: "doomed"})
+			return nil, want(apipb.Code_UNAVAILABLE, `catalog: topic "doomed" is still being deleted on shard 1`, err)
+		},
+		func(api apipb.AdminServer) (any, error) {
+			_, err := api.Send(r.Context(), &apipb.SendRequest{Topic: "doomed", Messages: nodetest.Messages("m", 1)})
+			return nil, want(apipb.Code_UNAVAILABLE, `catalog: topic "doomed" is still being deleted on shard 1`, err)
+		},
+		func(api apipb.AdminServer) (any, error) {
+			soon, cancel := context.WithTimeout(r.Context(), 5*time.Second)
+			defer cancel()
+			_, err := api.PauseTimers(soon, &apipb.PauseRequest{Topic: "wide"})
+			return nil, want(apipb.Code_OUTCOME_UNKNOWN, "only some shards", err)
 		},
 	} {
 		api := r.Leader().Admin()

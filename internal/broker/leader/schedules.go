@@ -28,6 +28,9 @@ func (l *Leader) CreateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 // CreateClaimedSchedule makes a schedule in a split cluster.
 func (l *Leader) CreateClaimedSchedule(ctx context.Context, claimed *forwardpb.ClaimedSchedule) (*apipb.Schedule, error) {
 	request := claimed.GetRequest()
+	if _, err := callerOf(l.term, request.GetUser()); err != nil { // The description would fail after the schedule is made.
+		return nil, err
+	}
 	put, err := putFor(l.term, request, nil)
 	if err == nil {
 		put.Claim = claimed.Generation
