@@ -213,6 +213,8 @@ const (
 	UnknownUser   Refusal = "unknown user or wrong secret"
 	Forbidden     Refusal = "no permission"
 	IDTaken       Refusal = "id taken"
+	Exists        Refusal = "exists"
+	Missing       Refusal = "no such topic or group"
 )
 
 // DeadLetters names a group's dead-letter topic.

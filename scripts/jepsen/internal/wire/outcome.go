@@ -28,11 +28,14 @@ var (
 		rmqpb.Code_INVALID_TRANSACTION_ID: call.NoTransaction,
 	}
 	adminFailures = map[apipb.Code]call.Refusal{
-		apipb.Code_DISK_FULL:   "",
-		apipb.Code_OVERLOADED:  "",
-		apipb.Code_NOT_LEADER:  "",
-		apipb.Code_UNAVAILABLE: "",
-		apipb.Code_NOT_PENDING: call.NotPending,
+		apipb.Code_DISK_FULL:       "",
+		apipb.Code_OVERLOADED:      "",
+		apipb.Code_NOT_LEADER:      "",
+		apipb.Code_UNAVAILABLE:     "",
+		apipb.Code_NOT_PENDING:     call.NotPending,
+		apipb.Code_ALREADY_EXISTS:  call.Exists,
+		apipb.Code_TOPIC_NOT_FOUND: call.Missing,
+		apipb.Code_GROUP_NOT_FOUND: call.Missing,
 	}
 )
 

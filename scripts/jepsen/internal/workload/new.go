@@ -8,7 +8,7 @@ import (
 // Names lists the workloads.
 var Names = []string{
 	"queue", "timers", "fifo", "runs", "lite", "txn", "ids", "keys", "replace", "schedules", "filters", "priority", "redrive", "retention",
-	"push", "crash", "broadcast", "remoting", "go-client",
+	"push", "crash", "broadcast", "remoting", "go-client", "topics",
 }
 
 // New returns the named workload.
@@ -52,6 +52,8 @@ func New(name string, env Env) (Workload, error) {
 		return newRemoting(env), nil
 	case "go-client":
 		return newGoClient(env), nil
+	case "topics":
+		return newTopics(env), nil
 	default:
 		return nil, fmt.Errorf("there is no workload %q; choose from %s", name, strings.Join(Names, ", "))
 	}
