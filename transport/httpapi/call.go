@@ -73,9 +73,7 @@ func (s *server) run(w http.ResponseWriter, r *http.Request, def *route, op *hum
 		refuse(w, r, c.failure(err))
 		return
 	}
-	var cancel context.CancelFunc
-	c.Context, cancel = context.WithTimeout(clienttable.WithHTTPCaller(room, clienttable.HTTPCaller{Address: r.RemoteAddr, UserAgent: r.UserAgent()}), c.timeout)
-	defer cancel()
+	defer c.allow(c.timeout)()
 
 	inner := r.WithContext(c)
 	inner.Body, inner.Header = io.NopCloser(bytes.NewReader(c.body)), r.Header.Clone()
@@ -88,6 +86,13 @@ func (s *server) run(w http.ResponseWriter, r *http.Request, def *route, op *hum
 	if c.undelivered != nil && !c.reply.delivered() {
 		c.undelivered()
 	}
+}
+
+// allow gives the call's admin calls this long from now, in place of any earlier deadline.
+func (c *call) allow(timeout time.Duration) (cancel context.CancelFunc) {
+	from := clienttable.HTTPCaller{Address: c.request.RemoteAddr, UserAgent: c.request.UserAgent()}
+	c.Context, cancel = context.WithTimeout(clienttable.WithHTTPCaller(c.room, from), timeout)
+	return cancel
 }
 
 func (c *call) prepare(op *huma.Operation, decodes bool) (err error) {

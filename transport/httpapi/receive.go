@@ -145,9 +145,7 @@ func receive(c *call, in *receiveRequest) (leasedMessages, error) {
 	if mayNotWait {
 		request.WaitMs = 0
 	}
-	var cancel context.CancelFunc
-	c.Context, cancel = context.WithTimeout(c.room, min(time.Duration(request.WaitMs)*time.Millisecond, limits.LongestPoll)+c.timeout)
-	defer cancel()
+	defer c.allow(min(time.Duration(request.WaitMs)*time.Millisecond, limits.LongestPoll) + c.timeout)()
 	reply, err := c.admin.Receive(c, request)
 	switch {
 	case err != nil:
