@@ -21,6 +21,7 @@ type faultyCluster struct {
 	corrupt   func([]*apipb.Message) []*apipb.Message
 	redeliver bool
 	backlog   uint64
+	split     bool
 
 	mu            sync.Mutex
 	topics        map[string][]*apipb.Message
@@ -65,6 +66,9 @@ func (c *faultyCluster) DescribeGroup(_ context.Context, name *apipb.Name, _ ...
 
 func (c *faultyCluster) ClusterStatus(context.Context, *apipb.Empty, ...grpc.CallOption) (*apipb.ClusterStatusResponse, error) {
 	c.applied++
+	if c.split {
+		return &apipb.ClusterStatusResponse{Shards: []*apipb.Shard{{}, {Id: 1, Details: []*apipb.ShardReplica{{AppliedIndex: c.applied}, {}}}}}, nil
+	}
 	return &apipb.ClusterStatusResponse{Nodes: []*apipb.NodeStatus{{AppliedIndex: c.applied}}}, nil
 }
 
@@ -128,6 +132,7 @@ func TestEachConsumeModeCatchesItsFault(t *testing.T) {
 		{Backoff, &faultyCluster{redeliver: true}, "got 2 deliveries of 1 messages"},
 		{Backoff, &faultyCluster{}, "held back in 0 groups, not in 10"},
 		{Idle, &faultyCluster{}, "1 Raft entries were written"},
+		{Idle, &faultyCluster{split: true}, "1 Raft entries were written"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			c.broker.topics, c.broker.offsets = map[string]messages{}, map[string]int{}

@@ -99,6 +99,14 @@ func (r *runner) countEntries(ctx context.Context) (uint64, error) {
 		for _, node := range status.GetNodes() {
 			index = max(index, node.AppliedIndex)
 		}
+		// Once the cluster is split, that is the catalog's index, which no poll moves.
+		for _, shard := range status.GetShards() {
+			var furthest uint64
+			for _, replica := range shard.Details {
+				furthest = max(furthest, replica.AppliedIndex)
+			}
+			index += furthest
+		}
 		return index, err
 	}
 	before, err := applied()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -78,7 +79,8 @@ func Run(ctx context.Context, admin apipb.AdminClient, mode Mode, config Config)
 	}
 	after, err := admin.ClusterStatus(ctx, &apipb.Empty{})
 	if err == nil {
-		run.report.add("term_changed", after.Term != before.Term)
+		sameLeader := func(a, b *apipb.Shard) bool { return a.Leader == b.Leader }
+		run.report.add("term_changed", after.Term != before.Term || !slices.EqualFunc(before.Shards, after.Shards, sameLeader))
 	}
 	return run.report, err
 }
