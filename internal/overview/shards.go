@@ -28,7 +28,7 @@ func ofShards(shards []*apipb.Shard, missing []views.MissingShard) (concerns []C
 		}
 	}
 	for _, shard := range shards {
-		if shard.WaitingFor != "" {
+		if shard.WaitingFor != "" && (shard.Leader != "" || !slices.ContainsFunc(missing, func(one views.MissingShard) bool { return one.Shard == shard.Id })) {
 			add(shard.Id, warning, "is waiting for %s.", shard.WaitingFor)
 		}
 		for _, replica := range shard.Details {

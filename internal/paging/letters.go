@@ -11,6 +11,7 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 const (
@@ -91,7 +92,7 @@ func SearchLetters(
 func ListLetters(request *apipb.DeadLettersRequest, shards []uint32, call Call[*apipb.DeadLetterSearch, *apipb.DeadLetterMatches]) (*apipb.DeadLetterList, error) {
 	if request.FromOffset != 0 {
 		return nil, fault.New(apipb.Code_BAD_REQUEST,
-			"%s is on the shards %v, and each counts its own offsets; go on with the last reply's next_page, and not with from_offset, or upgrade the client", theQueue, shards)
+			"%s is on shards %s, and each counts its own offsets; go on with the last reply's next_page, and not with from_offset, or upgrade the client", theQueue, shardid.List(shards))
 	}
 	for search := (&apipb.DeadLetterSearch{Group: request.Group, Page: request.Page, Limit: request.Limit}); ; {
 		found, err := SearchLetters(search, shards, call)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // mark starts a token of several shards. No shard's own token, and no name, starts so.
@@ -92,12 +93,12 @@ func Narrow(shards []uint32, only *uint32, of string) ([]uint32, error) {
 	case slices.Contains(shards, *only):
 		return []uint32{*only}, nil
 	}
-	return nil, fault.New(apipb.Code_BAD_REQUEST, "no part of %s is on shard %d; give one of %v", of, *only, shards)
+	return nil, fault.New(apipb.Code_BAD_REQUEST, "no part of %s is on shard %d; give one of %s", of, *only, shardid.List(shards))
 }
 
 // NeedsShard refuses an offset that comes without its shard.
 func NeedsShard(shards []uint32, of string) error {
-	return fault.New(apipb.Code_BAD_REQUEST, "%s is on the shards %v, and each counts its own offsets; give the shard too", of, shards)
+	return fault.New(apipb.Code_BAD_REQUEST, "%s is on shards %s, and each counts its own offsets; give the shard too", of, shardid.List(shards))
 }
 
 // TopicNamed words a topic for Narrow and NeedsShard.

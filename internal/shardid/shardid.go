@@ -4,6 +4,7 @@ package shardid
 import (
 	"math"
 	"strconv"
+	"strings"
 )
 
 const (
@@ -20,6 +21,15 @@ func Name(id uint32) string {
 		return "the catalog"
 	}
 	return "shard " + Label(id)
+}
+
+// List writes ids as in "0, 1".
+func List(ids []uint32) string {
+	labels := make([]string, len(ids))
+	for i, id := range ids {
+		labels[i] = Label(id)
+	}
+	return strings.Join(labels, ", ")
 }
 
 // Label is what logs, metrics and file names call a group: "2", or "catalog".

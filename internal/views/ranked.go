@@ -86,11 +86,15 @@ func (t ListedTopic) Cells() []any {
 type ListedGroup struct {
 	Group
 	Recent *Flow `json:"recent,omitempty" doc:"A leader of an older release gives none."`
+
+	lacksShard bool
 }
 
 // NewListedGroups converts a page.
 func NewListedGroups(list *apipb.GroupList) []ListedGroup {
-	rows := Each(list.GetGroups(), func(group *apipb.Group) ListedGroup { return ListedGroup{Group: NewGroup(group)} })
+	rows := Each(list.GetGroups(), func(group *apipb.Group) ListedGroup {
+		return ListedGroup{Group: NewGroup(group), lacksShard: LacksShard(group)}
+	})
 	for i, flow := range list.GetRanking().GetFlows() {
 		rows[i].Recent = new(NewFlow(flow))
 	}
@@ -102,10 +106,14 @@ func (g ListedGroup) Key() string { return g.Name }
 
 // Cells returns its row in a table.
 func (g ListedGroup) Cells() []any {
-	if g.Recent == nil {
-		return append(g.Group.Cells(), "", "")
+	cells := g.Group.Cells()
+	if g.lacksShard {
+		cells[0] = fmt.Sprint(cells[0], ShardDown)
 	}
-	return append(g.Group.Cells(), FormatRate(g.Recent.OutRate), FormatGrowth(g.Recent.Growth))
+	if g.Recent == nil {
+		return append(cells, "", "")
+	}
+	return append(cells, FormatRate(g.Recent.OutRate), FormatGrowth(g.Recent.Growth))
 }
 
 // TopicTotals sums up topics.

@@ -10,6 +10,12 @@ import (
 	"github.com/ferrymq/ferry/internal/units"
 )
 
+// ShardDown follows the name in a row whose figures lack a shard's part.
+const ShardDown = " (shard down)"
+
+// LacksShard tells a shard that did not answer from a group's other fault, which is damage.
+func LacksShard(group *apipb.Group) bool { return group.Fault.GetCode() == apipb.Code_UNAVAILABLE }
+
 // ShardPlace says where a shard is.
 type ShardPlace struct {
 	ID          uint32         `json:"id"`
@@ -76,6 +82,9 @@ func (s ShardPlace) Cells() []any {
 
 // Cells returns its row in a table.
 func (s Shard) Cells() []any {
+	if !slices.ContainsFunc(s.Members, func(replica ShardReplica) bool { return replica.Role != "down" }) {
+		return slices.Insert(s.ShardPlace.Cells(), 3, "unknown", "unknown")
+	}
 	return slices.Insert(s.ShardPlace.Cells(), 3, any(s.Messages), any(units.FormatSize(s.Bytes)))
 }
 

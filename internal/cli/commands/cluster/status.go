@@ -71,6 +71,7 @@ func printShards(env *cmdutil.Env, status *apipb.ClusterStatusResponse) {
 	}
 	table.Print()
 	cmdutil.PrintShardTroubles(env.Out.Linef, status.Shards, status.Draining)
+	env.Out.Linef("")
 }
 
 func printSetAside(env *cmdutil.Env, name string, count uint32) {

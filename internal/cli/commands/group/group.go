@@ -96,7 +96,7 @@ func updateCommand(env *cmdutil.Env) *cobra.Command {
 		group, err := cluster.UpdateGroup(ctx, &request)
 		if err = cmp.Or(err, checkApplied(&request, group)); err == nil {
 			env.Report(views.NewGroup(group), "updated group %s", group.Name)
-			noteFaults(env, group)
+			noteFault(env, group)
 		}
 		return err
 	})
@@ -114,7 +114,11 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 			Empty:  "There are no groups. Make one with `ferry group create NAME`.",
 		}, func(request *apipb.RankRequest) ([]cmdutil.RankedRow, *apipb.Ranking, error) {
 			list, err := overview.Groups(ctx, cluster, request)
-			noteFaults(env, list.GetGroups()...)
+			for _, group := range list.GetGroups() {
+				if !views.LacksShard(group) { // Its row says so, and the list ends with the reason.
+					noteFault(env, group)
+				}
+			}
 			return cmdutil.AsRows(views.NewListedGroups(list)), list.GetRanking(), err
 		})
 	})
@@ -139,11 +143,9 @@ func describeCommand(env *cmdutil.Env) *cobra.Command {
 	})
 }
 
-// noteFaults prints the error of each group that could be described only in part.
-func noteFaults(env *cmdutil.Env, groups ...*apipb.Group) {
-	for _, group := range groups {
-		if err := fault.Decode(group.Fault); err != nil {
-			env.Note("Group %s: %v", group.Name, err)
-		}
+// noteFault prints the error of a group that could be described only in part.
+func noteFault(env *cmdutil.Env, group *apipb.Group) {
+	if err := fault.Decode(group.Fault); err != nil {
+		env.Note("Group %s: %v", group.Name, err)
 	}
 }

@@ -70,7 +70,7 @@ func runDev(ctx context.Context, env *cmdutil.Env, settings devcluster.Config) e
 	table.Print()
 	server := cmdutil.ServerFlag(cluster.Members[0].Address())
 	env.Out.Linef("")
-	env.Out.Linef("Point a RocketMQ 5 client at a CLIENTS address, or try this in another terminal:")
+	env.Out.Linef("Point a RocketMQ client at a CLIENTS address, or try this in another terminal:")
 	env.Out.Linef("  %s send orders hello --delay 3s%s", os.Args[0], server)
 	env.Out.Linef("  %s receive orders --group billing --wait 10s%s", os.Args[0], server)
 	env.Out.Linef("  %s cluster status%s", os.Args[0], server)

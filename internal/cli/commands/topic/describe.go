@@ -3,7 +3,6 @@ package topic
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/shardid"
@@ -26,7 +25,7 @@ func describe(out *output.Printer, t views.Topic) {
 	table.Row("Messages", t.Messages)
 	table.Row("Size", units.FormatSize(t.Bytes))
 	if len(t.Shards) > 0 {
-		table.Row("Shards", listShards(t.Shards))
+		table.Row("Shards", shardid.List(t.Shards))
 	}
 	if len(t.Parts) == 0 { // Offsets count within a shard.
 		table.Row("First offset", t.FirstOffset)
@@ -45,7 +44,11 @@ func describe(out *output.Printer, t views.Topic) {
 	table.Row("Max bytes", maxBytes)
 	table.Row("Keep unacked", t.KeepUnacked)
 	table.Row("Lite idle", liteIdle)
-	table.Row("Queues", t.Queues)
+	if len(t.Parts) > 0 {
+		table.Row("Queues", fmt.Sprint(t.Queues, " on each shard"))
+	} else {
+		table.Row("Queues", t.Queues)
+	}
 	if holder := t.Holder; holder != nil {
 		table.Row("Held most by", fmt.Sprintf("%s: %d unfinished, %d of them past the retention", cmp.Or(holder.Group, "(no group yet)"), holder.Messages, holder.Overdue))
 	}
@@ -61,12 +64,4 @@ func describe(out *output.Printer, t views.Topic) {
 		}
 		parts.Print()
 	}
-}
-
-func listShards(shards []uint32) string {
-	labels := make([]string, len(shards))
-	for i, shard := range shards {
-		labels[i] = shardid.Label(shard)
-	}
-	return strings.Join(labels, ", ")
 }

@@ -2,6 +2,7 @@
 package topic
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -76,7 +77,7 @@ func onShards(shards []uint32) string {
 	case 1:
 		return " on " + shardid.Name(shards[0])
 	}
-	return " on shards " + listShards(shards)
+	return " on shards " + shardid.List(shards)
 }
 
 func noteFault(env *cmdutil.Env, topic *apipb.Topic) {
@@ -115,17 +116,38 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 	}
 	ranked := cmdutil.NewRanked(cmd, views.TopicSorts, "messages", "timers", "lite-topics")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
+		identity, err := cluster.Identify(ctx, &apipb.Empty{})
+		if err != nil {
+			return err
+		}
+		header, split := []string{"NAME", "TYPE", "MESSAGES", "SIZE", "TIMERS", "RETENTION", "IN/S"}, len(identity.ShardLeaders) > 0
+		if split {
+			header = append(header, "SHARDS")
+		}
 		return ranked.Print(env, cmdutil.Lister{
-			Header: []string{"NAME", "TYPE", "MESSAGES", "SIZE", "TIMERS", "RETENTION", "IN/S"},
+			Header: header,
 			Empty:  "There are no topics. Make one with `ferry topic create NAME`.",
 		}, func(request *apipb.RankRequest) ([]cmdutil.RankedRow, *apipb.Ranking, error) {
 			list, err := overview.Topics(ctx, cluster, request)
-			for _, topic := range list.GetTopics() {
-				noteFault(env, topic)
+			topics := views.NewListedTopics(list)
+			if split {
+				return cmdutil.AsRows(views.Each(topics, func(t views.ListedTopic) placedTopic { return placedTopic{t} })), list.GetRanking(), err
 			}
-			return cmdutil.AsRows(views.NewListedTopics(list)), list.GetRanking(), err
+			return cmdutil.AsRows(topics), list.GetRanking(), err
 		})
 	})
+}
+
+// A placedTopic is a row in the list of a split cluster.
+type placedTopic struct{ views.ListedTopic }
+
+// Cells says "all" of a dead-letter queue, which names no shards.
+func (t placedTopic) Cells() []any {
+	cells := append(t.ListedTopic.Cells(), cmp.Or(shardid.List(t.Shards), "all"))
+	if t.Error != "" {
+		cells[0] = t.Name + views.ShardDown
+	}
+	return cells
 }
 
 func describeCommand(env *cmdutil.Env) *cobra.Command {
