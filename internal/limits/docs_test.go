@@ -89,7 +89,8 @@ var stated = map[string]string{
 	"Undecided transactions":                         "Transactions",
 	"Users; grants of one user":                      "Users GrantsPerUser",
 
-	"Nodes; once the cluster has [shards](shards.md); replicas of one shard": "MaxNodes MaxSplitNodes MaxNodes",
+	"Nodes": "MaxNodes",
+	"[Shards](shards.md); nodes of a split cluster; replicas of one shard": "shardid.Limit MaxSplitNodes MaxNodes",
 
 	"Classic consumers in one group; in the cluster":                        "ConsumersInGroup ConsumersInCluster ConsumerBytes",
 	"Topics of one classic consumer":                                        "consumerTopics subscriptionBytes",
