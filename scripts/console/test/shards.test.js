@@ -57,9 +57,13 @@ test('replicas move, and a shard that is down is not shown as empty', async (tab
   await to.kill();
   await tab.shows('Shard 1 has no leader');
   assert.equal((await tab.column('Size'))[1], 'unknown');
+  assert.equal(await tab.main.locator('.notice').count(), 1);
+  assert.match(await tab.card('By node').innerText(), /shard 1/);
   await tab.visit('overview');
   await tab.shows(/^criticalShard 1 /, tab.main.locator('.concerns li').first());
   await tab.visit('topics');
   await tab.shows('Shard 1 does not answer');
   await tab.shows(/shard down.*or more/, tab.row('wide'));
+  await tab.visit('groups/billing');
+  await tab.shows(/or more|unknown/, tab.row('wide'));
 });

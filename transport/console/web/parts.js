@@ -35,6 +35,12 @@ export const messageLink = (id, topic) => h('a.code', { href: href('search', '',
  */
 export const code = (text) => h('bdi.code', {}, text);
 
+/**
+ * Shows the commands that a node's sentence has in backquotes.
+ * @param {string} text
+ */
+export const withCode = (text) => text.split('`').map((part, i) => (i % 2 ? code(part) : part));
+
 /** @param {string[]} texts */
 export const chips = (texts) => texts.filter(Boolean).map((text) => h('bdi.chip', {}, text));
 

@@ -68,7 +68,7 @@ export const TOPIC_SETTINGS = [
 export const placeSettings = (shards) => [
   { name: 'shards', label: 'Spread over this many shards', hint: `1, and at most ${shards.length}`, show: () => '', read: whole },
   { name: 'shard', label: 'Or put it on', show: () => '', read: whole,
-    options: [['', 'The shard with the most room'], ...shards.map((id) => /** @type {[string, string]} */ ([String(id), `Shard ${id}`]))] },
+    options: [['', 'The least full shard'], ...shards.map((id) => /** @type {[string, string]} */ ([String(id), `Shard ${id}`]))] },
 ];
 
 /** @type {Setting<Ferry.Group>[]} */

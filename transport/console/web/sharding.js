@@ -49,5 +49,5 @@ export const lacksShard = ({ error }) => error?.startsWith('the figures leave ou
  */
 export function unlessLacking(lacking, value, shown) {
   if (!lacking) return shown;
-  return value ? [shown, h('span.muted', {}, ' or more')] : h('span.muted', {}, 'unknown');
+  return value ? [shown, h('span.muted.more', {}, ' or more')] : h('span.muted', {}, 'unknown');
 }

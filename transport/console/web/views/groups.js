@@ -7,7 +7,7 @@ import { h } from '../dom.js';
 import { MINUTE, SECOND, count, duration, fraction, plural, sentence, word } from '../format.js';
 import { lastHour } from '../lasthour.js';
 import { groupListTools, groupTools, placeColumn } from '../manage.js';
-import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
+import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when, withCode } from '../parts.js';
 import { wholeNumber } from '../route.js';
 import { gauge, inSteps } from '../samples.js';
 import { lacksShard, unlessLacking } from '../sharding.js';
@@ -28,10 +28,13 @@ export function oldest({ backlog, oldest_age_ms: age, error }) {
 /** @param {Ferry.Filter} filter */
 const narrows = ({ expression }) => expression !== '*';
 
-/** @type {[string, (progress: Ferry.Progress) => Child, 'number'][]} */
-export const progressColumns = [
-  ['Backlog', ({ backlog }) => figure(backlog), 'number'],
-  ['In flight', (progress) => figure(progress.in_flight), 'number'],
+/**
+ * @param {boolean} lacking whether a shard did not answer
+ * @returns {[string, (progress: Ferry.Progress) => Child, 'number'][]}
+ */
+export const progressColumns = (lacking = false) => [
+  ['Backlog', ({ backlog }) => unlessLacking(lacking, backlog, figure(backlog)), 'number'],
+  ['In flight', (progress) => unlessLacking(lacking, progress.in_flight, figure(progress.in_flight)), 'number'],
   ['Oldest', oldest, 'number'],
 ];
 
@@ -131,10 +134,10 @@ export async function groupView(visit) {
   const past = await lastHour({ group: name }, signal);
   return { body: [
     groupTools(group),
-    group.error && notice('bad', 'Part of this group cannot be read.', sentence(group.error)),
+    group.error && notice('bad', 'Part of this group cannot be read.', withCode(sentence(group.error)), lacking && [' ', link('shards', '', 'See the shards')]),
     group.partly_hidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
     group.conflicts.map(({ message, client_ids: ids }) => notice('warn', 'Its classic consumers are set up wrongly.', [sentence(message), ' ', chips(ids)])),
-    noConsumerNotice(group),
+    !lacking && noConsumerNotice(group),
     stats({
       'Backlog': unlessLacking(lacking, group.backlog, count(group.backlog)), 'In flight': unlessLacking(lacking, group.in_flight, count(group.in_flight)),
       'Oldest': oldest(group), 'Dead letters': lettersCell(group),
@@ -142,12 +145,12 @@ export async function groupView(visit) {
     sideBySide(
       chart('Backlog', [
         { label: 'Backlog', samples: past.backlog },
-        { label: 'In flight', samples: inSteps(gauge(`group ${name} in flight`, group.in_flight), past.backlog) },
+        { label: 'In flight', samples: inSteps(gauge(`group ${name} in flight`, lacking ? undefined : group.in_flight), past.backlog) },
       ]),
       chart('Messages a second', [{ label: 'In', samples: past.arrivals }, { label: 'Out', samples: past.departures }])),
     card('Topics', null,
       topics.length > 0
-        ? table(topics.slice(skip, skip + PAGE), ({ topic }) => topic, [['Topic', ({ topic }) => link('topics', topic), 'wide'], ...progressColumns, placeColumn(group)])
+        ? table(topics.slice(skip, skip + PAGE), ({ topic }) => topic, [['Topic', ({ topic }) => link('topics', topic), 'wide'], ...progressColumns(lacking), placeColumn(group)])
         : empty('No topics to show', 'A topic counts in the backlog once a consumer subscribes to it, or from ', code(`ferry group update ${name} --topic TOPIC`), '.'),
       pager(visit, topics.length > skip + PAGE ? { skip: skip + PAGE } : undefined, topics.length > PAGE && plural(topics.length, 'topic'))),
     filtersCard(topics.slice(skip, skip + PAGE)),

@@ -4,9 +4,9 @@ import { chart, sideBySide } from '../chart.js';
 import { h } from '../dom.js';
 import { count, moment, plural, size, word } from '../format.js';
 import { lastHour } from '../lasthour.js';
-import { badge, card, code, figure, footnote, link, notice, stats, table } from '../parts.js';
+import { badge, card, figure, footnote, link, notice, stats, table, withCode } from '../parts.js';
 import { href } from '../route.js';
-import { noteShards, stateBadge, unlessLacking } from '../sharding.js';
+import { isSplit, noteShards, stateBadge, unlessLacking } from '../sharding.js';
 import { growth, oldest, rateCell } from './groups.js';
 
 /** @import { View } from '../loader.js' */
@@ -31,13 +31,22 @@ function concernItem({ kind, severity, text, name = '', others = 0 }) {
   const [label, section, list] = LEADS[kind] ?? ['See the nodes', 'nodes'];
   return h('li', { key: `${kind} ${list ? '' : text}` },
     badge(severity === 'critical' ? 'bad' : 'warn', severity),
-    h('span', {}, text.split('`').map((part, i) => (i % 2 ? code(part) : part))),
+    h('span', {}, withCode(text)),
     h('span.leads', {}, link(section, list ? name : '', label), others > 0 && list && h('a', { href: list }, 'See all')));
+}
+
+/**
+ * In a split cluster a role is the catalog's, and would be taken for a shard's.
+ * @param {Ferry.Node['role']} role
+ */
+function roleBadge(role) {
+  if (role === 'down') return badge('bad', role);
+  return isSplit() ? badge('good', 'up') : badge(role === 'leader' ? 'good' : 'plain', role);
 }
 
 /** @param {Ferry.Node[]} nodes */
 const nodesCard = (nodes) => card('Nodes', link('nodes', '', 'Details'), h('ul.members', {}, nodes.map(({ id, name, role, trouble, disk_free: free }) =>
-  h('li', { key: id }, h('b', {}, name), badge(role === 'down' ? 'bad' : role === 'leader' ? 'good' : 'plain', role),
+  h('li', { key: id }, h('b', {}, name), roleBadge(role),
     trouble && badge('warn', word(trouble)), role !== 'down' && h('span.muted', {}, `${size(free)} free`)))));
 
 /** @param {Ferry.ShardPlace[]} shards */
@@ -45,13 +54,13 @@ const shardsCard = (shards) => card('Shards', link('shards', '', 'Details'), h('
   h('li', { key: String(shard.id) }, h('b', {}, `Shard ${shard.id}`), stateBadge(shard), shard.leader && h('span.muted', {}, `led by ${shard.leader}`)))));
 
 /** @param {Ferry.Figures} figures */
-function behindCard({ behind, growing, backlogs }) {
+function behindCard({ behind, growing, backlogs, missing_shards: missing }) {
   const named = new Map([behind, growing, backlogs].flatMap(({ first }) => first).map((group) => [group.name, group]));
   const groups = [...named.values()].sort((a, b) => b.backlog - a.backlog);
   return groups.length > 0 && card('Furthest behind', h('a', { href: href('groups', '', { sort: 'backlog' }) }, `${plural(backlogs.count, 'group')} with a backlog`),
     table(groups, ({ name }) => name, [
       ['Group', ({ name }) => link('groups', name), 'wide'],
-      ['Backlog', ({ backlog }) => figure(backlog), 'number'],
+      ['Backlog', ({ backlog }) => unlessLacking(missing, backlog, figure(backlog)), 'number'],
       ['Last minute', ({ recent }) => growth(recent), 'number'],
       ['Oldest', oldest, 'number'],
       ['Out/s', ({ recent }) => rateCell(recent.out_rate), 'number'],
@@ -59,11 +68,11 @@ function behindCard({ behind, growing, backlogs }) {
 }
 
 /** @param {Ferry.Figures} figures */
-const holdersCard = ({ holders: { first } }) => first.length > 0 && card('Holding disk', h('a', { href: href('topics', '', { sort: 'size' }) }, 'Topics by size'),
+const holdersCard = ({ holders: { first }, missing_shards: missing }) => first.length > 0 && card('Holding disk', h('a', { href: href('topics', '', { sort: 'size' }) }, 'Topics by size'),
   table(first, ({ name }) => name, [
     ['Group', ({ holder }) => (holder.group ? link('groups', holder.group) : h('span.muted', {}, 'No group yet'))],
     ['In topic', ({ name }) => link('topics', name), 'wide'],
-    ['Unfinished', ({ holder }) => count(holder.messages), 'number'],
+    ['Unfinished', ({ holder }) => unlessLacking(missing, holder.messages, count(holder.messages)), 'number'],
     ['About', ({ holder }) => size(holder.bytes), 'number'],
     ['Past retention', ({ holder }) => figure(holder.overdue), 'number'],
   ]));

@@ -2,7 +2,7 @@
 import { call, ifAvailable } from '../api.js';
 import { h } from '../dom.js';
 import { plural, size, word } from '../format.js';
-import { actions, badge, card, empty, figure, footnote, notice, stats, table } from '../parts.js';
+import { actions, badge, card, empty, figure, footnote, notice, stats, table, withCode } from '../parts.js';
 import { addButton, moveButton, rebalanceButton } from '../placing.js';
 import { noteShards, stateBadge } from '../sharding.js';
 
@@ -27,13 +27,11 @@ const stateCell = (shard) => [stateBadge(shard), shard.state === 'moving' && sha
 const answers = ({ members }) => members.some(({ role }) => role !== 'down');
 
 /** @param {Row} shard */
-function troubleNotices({ id, state, members, waiting_for: waitingFor }) {
+function troubleNotice({ id, state, members, waiting_for: waitingFor }) {
   const voters = members.filter(({ voter }) => voter), up = voters.filter(({ role }) => role !== 'down');
-  return [
-    state === 'leaderless' && notice('bad', `Shard ${id} has no leader.`,
-      `Nothing on it is sent or delivered until a majority of its replicas can reach one another. This node reaches ${up.length} of ${voters.length}.`),
-    waitingFor && notice('warn', `Shard ${id} is held up.`, `It waits for ${waitingFor}.`),
-  ];
+  if (state !== 'leaderless') return waitingFor && notice('warn', `Shard ${id} is held up.`, withCode(`It waits for ${waitingFor}.`));
+  return notice('bad', `Shard ${id} has no leader.`,
+    `Nothing on it is sent or delivered until a majority of its replicas can reach one another. This node reaches ${up.length} of ${voters.length}.`);
 }
 
 /**
@@ -43,7 +41,10 @@ function troubleNotices({ id, state, members, waiting_for: waitingFor }) {
  */
 function nodesCard(nodes, shards, draining) {
   /** @param {(shard: Row) => boolean} has */
-  const listed = (has) => shards.filter(has).map(({ id }) => id).join(', ') || h('span.muted', {}, 'none');
+  const listed = (has) => {
+    const ids = shards.filter(has).map(({ id }) => id);
+    return ids.length > 0 ? `${ids.length > 1 ? 'shards' : 'shard'} ${ids.join(', ')}` : h('span.muted', {}, 'none');
+  };
   return card('By node', null, table(nodes, ({ id }) => id, [
     ['Node', ({ name, role }) => [h('b', {}, name), role === 'down' && [' ', badge('bad', 'down')], draining.includes(name) && [' ', badge('info', 'draining')]]],
     ['Has', ({ name }) => listed(({ members }) => members.some((member) => member.name === name))],
@@ -65,11 +66,11 @@ export async function shardsView({ signal }) {
   const administered = !list ? [] : [
     ['Messages', (shard) => (answers(shard) ? figure(shard.messages ?? 0) : unknown), 'number'],
     ['Size', (shard) => (answers(shard) ? size(shard.bytes ?? 0) : unknown), 'number'],
-    ['Actions', (shard) => actions(moveButton(shard, takers)), 'tools'],
   ];
+  if (list && shards.some((shard) => moveButton(shard, takers))) administered.push(['Actions', (shard) => actions(moveButton(shard, takers)), 'tools']);
   return { body: [
     list && h('div.actions.page-tools', {}, addButton(), rebalanceButton(list.replicas)),
-    shards.map(troubleNotices),
+    shards.map(troubleNotice),
     stats({
       'Shards with a leader': `${shards.filter(({ leader }) => leader).length} of ${shards.length}`,
       'Moving': figure(shards.filter(({ state }) => state === 'moving').length), 'Nodes': String(nodes.length),

@@ -89,7 +89,7 @@ export async function topicView({ name, signal }) {
       ])),
     card('Groups', null,
       readers.length > 0
-        ? table(readers, ({ group }) => group, [['Group', ({ group }) => link('groups', group), 'wide'], ...progressColumns])
+        ? table(readers, ({ group }) => group, [['Group', ({ group }) => link('groups', group), 'wide'], ...progressColumns()])
         : empty('No groups to show', 'A group is listed once it is tied to this topic, as by a poll.'),
       topic.partly_hidden && footnote('Some groups are hidden by your grants.'),
       charted.length < readers.length && footnote(`The charts show the ${charted.length} groups with most backlog.`,
@@ -99,7 +99,7 @@ export async function topicView({ name, signal }) {
     card('Settings', null, facts({
       'Type': topic.type, 'Retention': topic.retention_ms > 0 ? duration(topic.retention_ms) : 'Forever',
       'Size limit': topic.max_bytes > 0 ? size(topic.max_bytes) : 'None', 'Keeps unacked': topic.keep_unacked ? 'Yes' : 'No',
-      'Queues for classic clients': count(topic.queues),
+      'Queues for classic clients': [count(topic.queues), topic.parts && ' on each shard'],
       'Held most by': holder && [holder.group ? link('groups', holder.group) : 'No group yet', `, ${count(holder.messages)} unfinished`],
       'Shards': topic.shards && link('shards', '', topic.shards.join(', ')), 'Next offset': !topic.parts && count(topic.next_offset), 'Created': when(topic.created),
     })),
