@@ -107,6 +107,24 @@ func (c queueCalls) Parts(ctx context.Context, topic string) uint32 {
 	return uint32(max(len(location.GetShards()), 1))
 }
 
+// LeaderOfQueue is the peer address of the leader of a queue's shard. It is empty until the split, and if this node knows of none.
+func (c queueCalls) LeaderOfQueue(queue *forwardpb.Queue) (peerAddress string) {
+	r := c.router
+	if !r.split() {
+		return ""
+	}
+	location, _ := r.catalog().Query().Locate(&forwardpb.Use{Topic: queue.Topic})
+	if len(location.GetShards()) == 0 {
+		return ""
+	}
+	if shard, _, err := partsOf(r, queue.Topic, r.dispatchersOf(location)).find(queue.Queue); err == nil {
+		if now := shard.route.Load(); now.known {
+			return now.leaderAddress
+		}
+	}
+	return ""
+}
+
 // Split reports whether the cluster has shards that can fail apart. It never becomes false again.
 func (c queueCalls) Split() bool { return c.router.split() }
 

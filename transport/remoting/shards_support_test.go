@@ -167,6 +167,14 @@ func (c *client) pull(topic string, queue, from int, bodies ...string) []remotin
 	return messages
 }
 
+// suggested returns the address that the reply to a pull sends the queue's next pull to.
+func (c *client) suggested(topic string, queue, from int) string {
+	c.t.Helper()
+	reply := c.insist(remoting.PullMessage, nil, c.at(topic, queue, "queueOffset", fmt.Sprint(from), "maxMsgNums", "32")...)
+	fields := reply.Fields.Read()
+	return c.route(topic).Brokers[0].Addresses[fields.Int64("suggestWhichBrokerId")]
+}
+
 func (c *client) offset(code, queue int) string {
 	c.t.Helper()
 	return c.Must(code, nil, c.at(c.name, queue)...).Fields.Get("offset")

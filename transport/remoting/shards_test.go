@@ -31,6 +31,7 @@ func TestLongClassicClientsOnShards(t *testing.T) {
 				run(t, dial(t, c, c.Nodes[len(name)%len(c.Nodes)], name), shards)
 			})
 		}
+		t.Run("nodes", func(t *testing.T) { everyNodeServes(t, c) })
 		t.Run("fifo", func(t *testing.T) { eachQueueIsAMessageGroup(t, c) })
 		t.Run("unborn", func(t *testing.T) { firstUseCreates(t, c) })
 	})
@@ -278,6 +279,27 @@ func handlesFindTheirShard(t *testing.T, c *client, _ []uint32) {
 		c.pull(c.name, queue, 0, body)
 	}
 	want(t, "the pending timers", c.cluster.Nodes[0].Topic(c.name).TimersPending, 0)
+}
+
+func everyNodeServes(t *testing.T, c *nodetest.Cluster) {
+	shards := createTopic(t, c, &apipb.TopicRequest{Name: "nodes", Shards: 2})
+	reader := dial(t, c, c.Nodes[0], "nodes").join("a")
+	c.Eventually(func() error {
+		route, writers := reader.route("nodes"), make(map[string]bool)
+		for _, queue := range route.Writable("nodes") {
+			writers[route.Master(queue.Broker)] = true
+		}
+		return differ("the nodes to write to, and the queues to read", []int{len(writers), len(route.Readable("nodes"))}, []int{len(c.Nodes), 4})
+	})
+	for queue := range 4 {
+		shard := shards[queue%2]
+		c.Eventually(func() error {
+			return differ("a queue's node", reader.suggested("nodes", queue, 0), c.ShardLeader(shard).Address)
+		})
+	}
+	c.Eventually(func() error {
+		return differ("a retry queue's node", reader.suggested(remoting.RetryPrefix+"nodes", 1, 0), c.ShardLeader(1).Address)
+	})
 }
 
 func eachQueueIsAMessageGroup(t *testing.T, c *nodetest.Cluster) {

@@ -17,6 +17,7 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/transport/remoting/members"
 	"github.com/ferrymq/ferry/transport/remoting/record"
+	"github.com/ferrymq/ferry/transport/remoting/route"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
 
@@ -27,6 +28,7 @@ type Broker interface {
 	Position(context.Context, *forwardpb.Queue) (*forwardpb.Position, error)
 	SendBack(context.Context, *forwardpb.SendBackRequest) (*apipb.Empty, error)
 	Queues(context.Context, *forwardpb.QueuesRequest) (*forwardpb.QueueList, error)
+	LeaderOfQueue(*forwardpb.Queue) (peerAddress string)
 }
 
 // pullMargin is how long a pull may wait for a leader or for memory after its own wait. Clients allow 10 s or more.
@@ -106,7 +108,21 @@ func (h handlers) pull(call *serve.Call) (*remoting.Frame, error) {
 		code = remoting.PullRetry
 	}
 	return remoting.NewFrame(code, body,
-		"nextBeginOffset", format(response.Next), "minOffset", format(response.First), "maxOffset", format(response.End), "suggestWhichBrokerId", "0"), nil
+		"nextBeginOffset", format(response.Next), "minOffset", format(response.First), "maxOffset", format(response.End),
+		"suggestWhichBrokerId", strconv.FormatInt(h.nextBroker(request, response.Next), 10)), nil
+}
+
+// commitStride is far below the leases that a queue may hold.
+const commitStride = 2048
+
+// nextBroker sends a queue's next pull to its shard's leader. Clients leave their commit out of a pull from
+// a slave, and a busy queue's leases would pile up until the next timed one. So a few go to the master.
+func (h handlers) nextBroker(request *forwardpb.PullRequest, next uint64) int64 {
+	leader := h.broker.LeaderOfQueue(request.Queue)
+	if leader == "" || !request.Lite && next/commitStride != request.Offset/commitStride {
+		return 0
+	}
+	return route.SlaveID(leader)
 }
 
 func decodePull(call *serve.Call) (_ *forwardpb.PullRequest, err error) {

@@ -6,12 +6,20 @@
 // another name to try when a node dies, and a hash over all its queues still picks one queue id.
 // The queues of a topic's shards are numbered as one run, which package queuemap defines.
 //
+// A split cluster has a name for each node. Its first name also lists every node as a slave, so
+// that a pull's reply can send the queue's next pull to its shard's leader. A shard cannot have
+// readable names of its own: clients keep offsets under a queue's name, and older ones do not send it.
+//
 // A Router is safe for concurrent use.
 package route
 
 import (
 	"context"
+	"maps"
+	"strconv"
 	"strings"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -20,8 +28,19 @@ import (
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
 
-// names never change, since applications and recall handles keep them.
-var names = [...]string{serve.BrokerName, serve.BrokerName + "-1", serve.BrokerName + "-2"}
+// unsplitNames is the most names of a cluster that is not split, where more would share no work.
+const unsplitNames = 3
+
+// nameAt never changes, since applications and recall handles keep the names.
+func nameAt(place int) string {
+	if place == 0 {
+		return serve.BrokerName
+	}
+	return serve.BrokerName + "-" + strconv.Itoa(place)
+}
+
+// SlaveID is the id under the first name of the node with a peer address. It is never the master's, 0.
+func SlaveID(peerAddress string) int64 { return int64(xxhash.Sum64String(peerAddress)>>34) + 1 }
 
 // Router answers route queries.
 type Router struct {
@@ -51,10 +70,13 @@ func (r *Router) route(call *serve.Call) (*remoting.Frame, error) {
 	if err != nil {
 		return nil, err
 	}
-	brokers, distinct := r.Brokers(call, call.Conn)
+	brokers, distinct, slaves := r.brokers(call, call.Conn)
+	maps.Copy(brokers[0].Addresses, slaves)
 	if call.Request.Language == "JAVA" && len(brokers) > 1 {
 		for _, broker := range brokers {
-			broker.Addresses[0] = respell(broker.Addresses[0])
+			for id, address := range broker.Addresses {
+				broker.Addresses[id] = respell(address)
+			}
 		}
 	}
 	route := remoting.Route{Brokers: brokers}
@@ -123,17 +145,27 @@ func asMissingTopic(err error) error {
 // Brokers returns the broker names and their addresses, for the client of a connection. The first
 // few, at least one, are distinct nodes. Any others repeat one, since a client may still use their names.
 func (r *Router) Brokers(ctx context.Context, conn *serve.Conn) (brokers []remoting.Broker, distinct int) {
+	brokers, distinct, _ = r.brokers(ctx, conn)
+	return brokers, distinct
+}
+
+// brokers also returns the first name's slaves, which tools need not see.
+func (r *Router) brokers(ctx context.Context, conn *serve.Conn) (brokers []remoting.Broker, distinct int, slaves map[int64]string) {
 	addresses, count := []string{r.only}, 1
 	if r.only == "" {
 		// With no leader a call ends before a probe does, and that is when an old view misleads.
-		view := r.nodes.get(context.WithoutCancel(ctx))
-		addresses, count = view.addresses(addressOf(conn.LocalAddr()), addressOf(conn.RemoteAddr())), len(view.nodes)
+		view, local, remote := r.nodes.get(context.WithoutCancel(ctx)), addressOf(conn.LocalAddr()), addressOf(conn.RemoteAddr())
+		if addresses, count = view.addresses(local, remote), len(view.nodes); !view.split {
+			count = min(count, unsplitNames)
+		} else if len(addresses) > 1 {
+			slaves = view.slaves(local, remote)
+		}
 	}
-	for i, name := range names[:max(1, min(count, len(names)))] {
+	for i := range max(1, count) {
 		address := addresses[min(i, len(addresses)-1)]
-		brokers = append(brokers, remoting.Broker{Cluster: serve.ClusterName, Name: name, Addresses: map[int64]string{0: address}})
+		brokers = append(brokers, remoting.Broker{Cluster: serve.ClusterName, Name: nameAt(i), Addresses: map[int64]string{0: address}})
 	}
-	return brokers, min(len(addresses), len(brokers))
+	return brokers, min(len(addresses), len(brokers)), slaves
 }
 
 // HasAlternative reports whether routes can send this node's clients to others that can do without it.

@@ -36,6 +36,17 @@ func (v *view) addresses(local, remote netip.AddrPort) (addresses []string) {
 	return []string{local.String()}
 }
 
+// slaves has the address of each node that a client should call, by its SlaveID.
+func (v *view) slaves(local, remote netip.AddrPort) map[int64]string {
+	slaves := make(map[int64]string)
+	for _, node := range v.usable() {
+		if address := v.addressFor(node, local, remote); address != "" {
+			slaves[SlaveID(node.Member.PeerAddress)] = address
+		}
+	}
+	return slaves
+}
+
 // usable has the leader first, and the rest by name, so that every node gives the same route.
 func (v *view) usable() []cluster.Presence {
 	// A node that is catching up may lack the feature level or the users, and would refuse every call.
