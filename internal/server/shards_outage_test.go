@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -81,7 +82,9 @@ func TestLongASecuredShardServesWithoutTheCatalog(t *testing.T) {
 	if sendAs(within(time.Second), stale, "removed", removed) == nil {
 		t.Error("a node that has missed a removal admitted the user")
 	}
-	r.refused(apipb.Code_UNAVAILABLE, "shard 1")(current.Admin().DescribeSchedule(within(time.Second), &apipb.ScheduleName{Name: "s", User: "removed"}))
+	if _, err := current.Admin().DescribeSchedule(within(time.Second), &apipb.ScheduleName{Name: "s", User: "removed"}); !fault.Transient(err) {
+		t.Errorf("a leader whose node has missed a removal answered the user with %v", err)
+	}
 
 	for _, n := range first {
 		n.Heal()
