@@ -53,6 +53,9 @@ func (h *followHandler) follow(command *statepb.FollowCatalog, connected []*stat
 		s.Users.DeleteRows()
 	}
 	s.ChangeSharding(func(sharding *statepb.Sharding) {
+		if sharding.History == 0 {
+			sharding.BeganMs = s.Root.StampMs
+		}
 		sharding.Shard, sharding.Cursor, sharding.History = command.Shard, command.Cursor, command.History
 		sharding.Revision, sharding.UsersRevision = max(sharding.Revision, command.Revision), max(sharding.UsersRevision, command.UsersRevision)
 	})

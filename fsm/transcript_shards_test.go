@@ -128,8 +128,8 @@ func (s *script) shards(a args) (lines []string, err error) {
 	case "note-stray-keys":
 		_, err = s.propose(a, &statepb.Command{Kind: &statepb.Command_NoteStrayKeys{NoteStrayKeys: &apipb.Name{Name: a.text("topic")}}})
 	case "stray-keys":
-		topic, err := s.state.Catalog.Topic(a.text("topic"))
-		return []string{fmt.Sprint(topic.GetStrayKeys())}, err
+		possible, err := s.Query().HasStrayKeys(a.text("topic"))
+		return []string{fmt.Sprint(possible)}, err
 	case "names":
 		return s.names(), nil
 	case "back-up":

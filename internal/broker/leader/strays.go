@@ -20,7 +20,7 @@ func (l *Leader) NoteStrayKeys(ctx context.Context, topic *apipb.Name) (*apipb.E
 	return &apipb.Empty{}, err
 }
 
-// HasStrayKeys reports whether NoteStrayKeys has been called for a topic.
+// HasStrayKeys reports whether NoteStrayKeys may have been called for a topic.
 func (l *Leader) HasStrayKeys(_ context.Context, topic *apipb.Name) (*forwardpb.StrayKeys, error) {
 	noted, err := l.fsm.Query().HasStrayKeys(topic.Name)
 	return &forwardpb.StrayKeys{Possible: noted}, err
