@@ -134,7 +134,7 @@ func New(config Config) *Broker {
 func (b *Broker) Attach(replica Replica) (detach func()) { return b.router.attach(replica) }
 
 // SetRoot has the broker route by the catalog from now on. That replica must be attached, and stay so.
-func (b *Broker) SetRoot(catalog Replica) { b.router.current.Store(&catalog) }
+func (b *Broker) SetRoot(catalog Replica) { b.router.setRoot(catalog) }
 
 // Directory is this node's copy of the users.
 func (b *Broker) Directory() access.Directory { return b.directory }

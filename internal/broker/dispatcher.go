@@ -24,10 +24,6 @@ type dispatcher struct {
 	route atomic.Pointer[route]
 	// hosted is nil while this node has no open replica of the group.
 	hosted atomic.Pointer[hostedReplica]
-	// silent is set while the group is taken to be down, by calls that can do without it. See onResponsive.
-	silent atomic.Bool
-	// missed is set while the group has not answered onAnswering in time.
-	missed, probing atomic.Bool
 
 	// mu orders the changes of route, which has two sources.
 	mu sync.Mutex
@@ -37,6 +33,7 @@ type dispatcher struct {
 	outage     outage
 
 	unanswered unansweredReporter
+	skipped    skippedPolls
 }
 
 // hostedReplica is an open replica, and what the broker keeps beside it.
@@ -68,7 +65,7 @@ type route struct {
 func newDispatcher(link *link, id uint32) *dispatcher {
 	d := &dispatcher{link: link, id: id}
 	d.unanswered.shard = d
-	d.route.Store(&route{replace: func() {}, down: d.outage.follow(false), changed: make(chan struct{})})
+	d.route.Store(&route{replace: func() {}, down: d.outage.follow(false, false), changed: make(chan struct{})})
 	return d
 }
 
@@ -89,9 +86,8 @@ func (d *dispatcher) update(change func()) {
 	if moved {
 		next.leaderID, next.leaderAddress = hint.ReplicaId, hint.PeerAddress
 		next.replaced, next.replace = context.WithCancel(d.ctx)
-		d.missed.Store(false)
 	}
-	next.down = d.outage.follow(next.known)
+	next.down = d.outage.follow(next.known, moved)
 	hosted := d.hosted.Load()
 	next.self = hosted != nil && next.leaderID == hosted.Identity().Member.Id
 	d.route.Store(&next)

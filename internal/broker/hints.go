@@ -14,8 +14,9 @@ import (
 const (
 	// hintWait is how long a node holds a question about a leader. It is within nodeTimeout.
 	hintWait = 700 * time.Millisecond
-	// hintPause spaces the questions to nodes that do not answer, or know no leader.
-	hintPause = 50 * time.Millisecond
+	// hintPause spaces the questions to nodes that do not answer, or know no leader, during an
+	// election. outagePause does after that.
+	hintPause, outagePause = 50 * time.Millisecond, 250 * time.Millisecond
 )
 
 var awaitLeaderStub = newStub(nodeMethods, forwardpb.NodeServer.AwaitLeader)
@@ -50,8 +51,11 @@ func (d *dispatcher) askForLeader() {
 			}
 		}
 		if hint.GetReplicaId() == "" {
-			turn++
-			pause(d.ctx, hintPause)
+			if turn++; d.outlasts(answerTimeout) {
+				pause(d.ctx, outagePause)
+			} else {
+				pause(d.ctx, hintPause)
+			}
 		}
 	}
 }

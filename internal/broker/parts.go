@@ -2,47 +2,10 @@ package broker
 
 import (
 	"cmp"
-	"context"
-	"time"
 
-	"github.com/ferrymq/ferry/internal/broker/deadline"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
-
-// answerTimeout is how long a call that can do without a shard waits for it. It outlasts an election.
-const answerTimeout = 5 * time.Second
-
-// onAnswering is onEach for an administrator's call that can do without some shards. It waits only
-// briefly for one that did not answer last time, and leaves the call half of its time.
-func onAnswering[T any](ctx context.Context, shards []*dispatcher, run func(context.Context, *dispatcher) (T, error)) ([]T, []error) {
-	return onEach(shards, func(_ int, shard *dispatcher) (none T, _ error) {
-		timeout := answerTimeout
-		if shard.missed.Load() {
-			timeout = shortTimeout
-		}
-		bounded, cancel := context.WithTimeout(ctx, min(timeout, time.Until(deadline.Before(ctx, 0))/2))
-		defer cancel()
-		result, err := run(bounded, shard)
-		if shard.missed.Store(fault.Transient(err)); fault.Transient(err) && shard.probing.CompareAndSwap(false, true) {
-			go shard.probe()
-		}
-		if err != nil {
-			return none, err
-		}
-		return result, nil
-	})
-}
-
-// probe gives a shard that is only slow, or is about to return, the time that its callers no longer do.
-func (d *dispatcher) probe() {
-	defer d.probing.Store(false)
-	ctx, cancel := context.WithTimeout(d.ctx, answerTimeout)
-	defer cancel()
-	if _, err := getSettingsCall.call(ctx, d, &apipb.Empty{}); err == nil {
-		d.missed.Store(false)
-	}
-}
 
 // missingShards returns the fault of the first shard that did not answer, and the first other error.
 func missingShards(errs []error) (missing *apipb.Fault, refused error) {

@@ -52,10 +52,28 @@ func (r *router) shard(id uint32) *dispatcher {
 	d, next := newDispatcher(r.link, id), maps.Clone(*r.dispatchers.Load())
 	next[id] = d
 	r.dispatchers.Store(&next)
-	if id != shardid.Catalog {
+	r.askOthers(d)
+	return d
+}
+
+// askOthers has a shard's dispatcher learn its leader from other nodes. Until the split this node's
+// replica knows as much as theirs. It needs mu.
+func (r *router) askOthers(d *dispatcher) {
+	if r.split() && d.id != shardid.Catalog {
 		r.start(d.askForLeader)
 	}
-	return d
+}
+
+// setRoot turns to the catalog.
+func (r *router) setRoot(catalog Replica) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	wasSplit := r.split()
+	if r.current.Store(&catalog); !wasSplit {
+		for _, d := range r.known() {
+			r.askOthers(d)
+		}
+	}
 }
 
 // start runs a loop that wait waits for, unless the broker is closed. It needs mu.

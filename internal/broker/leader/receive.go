@@ -135,8 +135,14 @@ func leaseID(ctx context.Context, request *apipb.ReceiveRequest) []byte {
 	if request.AttemptId == "" {
 		return requestID(ctx)
 	}
+	id := AttemptID(request)
+	return id[:]
+}
+
+// AttemptID is the request id that follows from a receive's attempt id.
+func AttemptID(request *apipb.ReceiveRequest) RequestID {
 	sum := sha256.Sum256([]byte(strings.Join([]string{request.Topic, request.Group, request.ClientId, request.AttemptId}, "\x00")))
-	return sum[:len(RequestID{})]
+	return RequestID(sum[:])
 }
 
 // readLeased reads the leased messages from the commit log, once there is memory for them.

@@ -21,7 +21,7 @@ import (
 const (
 	// patience is how long the first question to one shard may hold up the messages of the others.
 	patience = time.Second
-	// electionTime is how long a receive that has found nothing waits for a shard's leader, at least.
+	// electionTime is how long a shard's silence may keep a receive that has found nothing beyond its wait.
 	electionTime = 5 * time.Second
 	// longestPause spaces the tries on a shard that has messages, but none for this consumer.
 	longestPause = 50 * time.Millisecond
@@ -34,9 +34,9 @@ type Shard interface {
 	Watch(context.Context) (*forwardpb.Prospect, error)
 	// Take leases what is there.
 	Take(context.Context) (*apipb.ReceiveResponse, error)
-	// Silent reports whether the shard is taken to be down, as it is for a while after NoteSilence.
-	Silent() bool
-	NoteSilence()
+	// SilentFor is how long the shard is known not to have answered, as from NoteSilence.
+	SilentFor() time.Duration
+	NoteSilence(since time.Time)
 }
 
 // Troubled reports whether an error is one shard's own, so that another may serve the call.
@@ -82,14 +82,12 @@ type poll struct {
 // stopping is closed, it returns an empty response, or the error of a shard that might have had some.
 func Run(ctx context.Context, shards []Shard, end time.Time, stopping <-chan struct{}) (*apipb.ReceiveResponse, error) {
 	p := &poll{end: end, answers: make(chan answer, len(shards)), patient: true}
-	peeks, endPeeks := context.WithTimeout(ctx, max(time.Until(end), electionTime))
-	defer endPeeks()
-	watches, endWatches := context.WithDeadline(ctx, end.Add(electionTime))
-	defer endWatches()
+	questions, endQuestions := context.WithDeadline(ctx, end.Add(electionTime))
+	defer endQuestions()
 	for _, at := range rand.Perm(len(shards)) {
 		from := &source{Shard: shards[at]}
 		p.sources = append(p.sources, from)
-		go p.ask(peeks, from, from.Peek, 0)
+		go p.peek(questions, from)
 	}
 	impatient := time.After(patience)
 	for {
@@ -101,7 +99,7 @@ func Run(ctx context.Context, shards []Shard, end time.Time, stopping <-chan str
 				}
 				continue
 			}
-			if p.watchEmpty(watches); p.first(peeking) == nil && p.first(watching) == nil {
+			if p.watchEmpty(questions); p.first(peeking) == nil && p.first(watching) == nil {
 				return &apipb.ReceiveResponse{}, p.trouble
 			}
 			stopped = stopping
@@ -119,6 +117,12 @@ func Run(ctx context.Context, shards []Shard, end time.Time, stopping <-chan str
 	}
 }
 
+func (p *poll) peek(ctx context.Context, from *source) {
+	ctx, cancel := context.WithTimeout(ctx, max(time.Until(p.end), electionTime-from.SilentFor(), patience))
+	defer cancel()
+	p.ask(ctx, from, from.Peek, 0)
+}
+
 func (p *poll) ask(ctx context.Context, from *source, question func(context.Context) (*forwardpb.Prospect, error), after time.Duration) {
 	time.Sleep(after)
 	prospect, err := question(ctx)
@@ -134,14 +138,14 @@ func (p *poll) first(at stage) *source {
 
 // surveyed reports whether every shard that is worth waiting for has said what it has.
 func (p *poll) surveyed() bool {
-	return !p.patient || !slices.ContainsFunc(p.sources, func(s *source) bool { return s.stage == peeking && !s.Silent() })
+	return !p.patient || !slices.ContainsFunc(p.sources, func(s *source) bool { return s.stage == peeking && s.SilentFor() < patience })
 }
 
 func (p *poll) losePatience() {
 	p.patient = false
 	for _, from := range p.sources {
 		if from.stage == peeking {
-			from.NoteSilence()
+			from.NoteSilence(time.Now().Add(-patience))
 		}
 	}
 }

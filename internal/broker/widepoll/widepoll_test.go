@@ -23,7 +23,7 @@ type fake struct {
 	refusal, takeErr error
 
 	began  time.Time
-	silent atomic.Bool
+	silent atomic.Pointer[time.Time]
 	takes  int
 }
 
@@ -60,8 +60,14 @@ func (f *fake) Take(context.Context) (*apipb.ReceiveResponse, error) {
 	return &apipb.ReceiveResponse{Deliveries: []*apipb.Delivery{{Shard: f.id}}}, nil
 }
 
-func (f *fake) Silent() bool { return f.silent.Load() }
-func (f *fake) NoteSilence() { f.silent.Store(true) }
+func (f *fake) SilentFor() time.Duration {
+	if since := f.silent.Load(); since != nil {
+		return time.Since(*since)
+	}
+	return 0
+}
+
+func (f *fake) NoteSilence(since time.Time) { f.silent.CompareAndSwap(nil, &since) }
 
 const wait = 20 * time.Second
 
@@ -119,6 +125,18 @@ func TestAShardThatIsDownHoldsUpOnlyOnePoll(t *testing.T) {
 		for _, want := range []time.Duration{patience, 0} {
 			if from, took, err := run(nil, down, up); from != 1 || took != want {
 				t.Errorf("got shard %d after %v with %v, want a wait of %v", from, took, err, want)
+			}
+		}
+	})
+}
+
+func TestAShortPollWaitsForAnElectionButNotForAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shards := []Shard{&fake{down: true}, &fake{readyIn: never}}
+		for _, want := range []time.Duration{electionTime, patience} {
+			began := time.Now()
+			if _, err := Run(t.Context(), shards, began, nil); time.Since(began) != want || fault.CodeOf(err) != apipb.Code_UNAVAILABLE {
+				t.Errorf("got %v after %v, want a wait of %v", err, time.Since(began), want)
 			}
 		}
 	})
