@@ -20,17 +20,23 @@ func onHandles[T any](ctx context.Context, r *router, handles []string, run func
 		if !r.split() {
 			return run([]spread.Part{{Handles: handles}})
 		}
-		shards := idsOf(r.everyShard())
-		// Such a handle is forged, or from a shard that was added a moment ago.
-		if slices.ContainsFunc(handles, func(text string) bool { return !slices.Contains(shards, handle.Shard(text)) }) {
-			location, err := r.locate(ctx, &forwardpb.Use{})
-			if err != nil {
-				return none, err
-			}
-			shards = location.Shards
+		makers, err := r.makersOf(ctx, handles)
+		if err != nil {
+			return none, err
 		}
-		return run(spread.Handles(handles, shards))
+		return run(spread.Handles(handles, makers))
 	})
+}
+
+// makersOf lists the shards that can have made some handles.
+func (r *router) makersOf(ctx context.Context, handles []string) ([]uint32, error) {
+	shards := idsOf(r.everyShard())
+	if !slices.ContainsFunc(handles, func(text string) bool { return !slices.Contains(shards, handle.Shard(text)) }) {
+		return shards, nil
+	}
+	// The handle is forged, or from a shard that was added a moment ago.
+	location, err := r.locate(ctx, &forwardpb.Use{})
+	return location.GetShards(), err
 }
 
 // onParts is onEach for the shards that have a part.

@@ -26,10 +26,15 @@ func (b *Broker) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 		return nil, err
 	}
 	return onShards(ctx, b.router, use{topic: request.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.CancelResponse, error) {
-		if len(shards) == 1 {
+		if !shards[0].split() {
 			return cancelTimersCall.call(ctx, shards[0], request)
 		}
-		parts := spread.Recalls(request.Handles, idsOf(shards))
+		// A handle may be of an earlier topic of this name, which was on other shards.
+		makers, err := b.router.makersOf(ctx, request.Handles)
+		if err != nil {
+			return nil, err
+		}
+		parts := spread.Recalls(request.Handles, idsOf(shards), makers)
 		answers, errs := onParts(b.router, parts, func(shard *dispatcher, handles []string) (*apipb.CancelResponse, error) {
 			return cancelTimersCall.call(ctx, shard, &apipb.CancelRequest{Topic: request.Topic, Handles: handles})
 		})

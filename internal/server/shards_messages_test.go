@@ -2,17 +2,22 @@ package server_test
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ferrymq/ferry/internal/broker"
+	"github.com/ferrymq/ferry/internal/broker/leader"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/shardkey"
 )
 
@@ -39,6 +44,7 @@ func TestLongMessagesAcrossShards(t *testing.T) {
 		{"broadcast", (*wideTopic).broadcast},
 		{"timers", (*wideTopic).timers},
 		{"replacing a second key", (*wideTopic).secondKeys},
+		{"a topic that is made again", (*wideTopic).madeAgain},
 		{"transactions", (*wideTopic).transactions},
 		{"lite topics", (*wideTopic).liteTopics},
 		{"the Go client's sends", (*wideTopic).clientSends},
@@ -310,6 +316,42 @@ func (w *wideTopic) secondKeys() {
 	}
 }
 
+func (w *wideTopic) madeAgain() {
+	n, ctx := w.c.Leader(), w.c.Context()
+	remake := func(request *apipb.TopicRequest) {
+		_, err := n.Admin().DeleteTopic(ctx, &apipb.Name{Name: w.name})
+		must(w.T, err)
+		_, err = n.Admin().CreateTopic(ctx, request)
+		must(w.T, err)
+	}
+	old := w.send(hourTimer(keyAt(0, "old")))
+	remake(&apipb.TopicRequest{Name: w.name, Shard: &w.shards[1]})
+	results, err := cancelTimers(w.c, n.Admin(), w.name, old.Handle, old.Handle[:len(old.Handle)-4])
+	if must(w.T, err); results[0].Fault.GetCode() != apipb.Code_NOT_PENDING || results[1].Fault.GetCode() != apipb.Code_INVALID_HANDLE {
+		w.Errorf("a handle of the deleted topic, and a damaged one, gave %v", results)
+	}
+
+	// A node whose catalog is behind would ask only the shard that the topic had before.
+	stale, err := n.Running.Cluster().FSM().Query().Locate(&forwardpb.Use{Topic: w.name})
+	must(w.T, err)
+	remake(&apipb.TopicRequest{Name: w.name, Shards: 2})
+	for call, request := range map[string]proto.Message{
+		"cancel":     &apipb.CancelRequest{Topic: w.name, Handles: []string{"key:k"}},
+		"reschedule": &apipb.RescheduleRequest{Topic: w.name, Handle: "key:k", DelayMs: new(int64(1))},
+	} {
+		id := leader.NewRequestID()
+		payload, err := proto.MarshalOptions{}.MarshalAppend(binary.AppendUvarint(binary.AppendUvarint(id[:], uint64(w.shards[1])), stale.Revision), request)
+		must(w.T, err)
+		w.c.Eventually(func() error {
+			_, err := w.c.ShardLeader(w.shards[1]).Admin().(*broker.Broker).Serve(w.c.Context(), "shard/"+call, payload)
+			if !strings.Contains(fmt.Sprint(err), "made again") {
+				return fmt.Errorf("a %s by key that was routed for the earlier topic ended with %w", call, err)
+			}
+			return nil
+		})
+	}
+}
+
 func (w *wideTopic) transactions() {
 	end := func(request *apipb.EndTransactionRequest) error {
 		request.Commit = true
@@ -390,7 +432,7 @@ func (w *wideTopic) outage() {
 	slices.SortFunc(held, func(a, b *apipb.Delivery) int {
 		return slices.Index(w.shards, a.Shard) - slices.Index(w.shards, b.Shard)
 	})
-	awaitConsumer := w.holdInClient()
+	awaitConsumer, repeatLostPoll := w.holdInClient(), w.loseAReply()
 	for _, n := range hosts {
 		n.Crash()
 	}
@@ -423,4 +465,34 @@ func (w *wideTopic) outage() {
 		_, err = via.Admin().Heartbeat(brief(), &apipb.HeartbeatRequest{Topic: w.name, Group: w.name, ClientId: "me"})
 		return err
 	})
+	repeatLostPoll(hosts)
+}
+
+// loseAReply leases a message of the second shard, in a topic of its own. The function that it returns
+// repeats the poll while that shard is down, and then starts the shard's nodes.
+func (w *wideTopic) loseAReply() func(down []*nodetest.Node) {
+	w = &wideTopic{T: w.T, c: w.c, name: w.name + "-lost", shards: w.shards}
+	topic, err := w.c.Leader().Admin().CreateTopic(w.c.Context(), &apipb.TopicRequest{Name: w.name, Shards: 2})
+	must(w.T, err)
+	place, push := slices.Index(topic.Shards, w.shards[1]), w.poll(time.Minute)
+	push.Push, push.AttemptId = true, "lost"
+	lost := w.send(&apipb.Message{Id: "lost", MessageGroup: keyAt(place, "k")}).MessageId
+	leased := time.Now()
+	w.receive(push)
+	other := w.send(&apipb.Message{Id: keyAt(1-place, "other")}).MessageId
+	return func(down []*nodetest.Node) {
+		if got := w.receive(push); len(got) != 1 || got[0].Message.Id != other {
+			w.Fatalf("the repeated poll got %v", got)
+		}
+		via := w.via()
+		for _, n := range down {
+			n.Start()
+		}
+		w.c.ShardLeader(w.shards[1])
+		mayRunOut := time.Since(leased) > 20*time.Second // The lease lasts 30 s.
+		push.AttemptId = "next"
+		if got := via.Receive(push); len(got) != 1 || got[0].Message.Id != lost || got[0].Attempt != 1 && !mayRunOut {
+			w.Errorf("the message of the lost reply should come with its first attempt, and the next poll got %v", got)
+		}
+	}
 }

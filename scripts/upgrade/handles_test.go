@@ -74,11 +74,7 @@ func (r *testCluster) expectStaleHandlesFail(k savedHandles) {
 
 	deleted := r.sendOne("doomed", fmt.Sprint(time.Now().UnixNano()), &apipb.Message{DelayMs: new(time.Hour.Milliseconds())})
 	r.run(*oldBinary, "topic delete doomed --yes")
-	if r.split {
-		r.run(*newBinary, "topic create doomed --shard 0")
-	} else {
-		r.run(*oldBinary, "topic create doomed")
-	}
+	r.run(*oldBinary, "topic create doomed")
 	must(r.t, cancel(r.ctx, r.Client, "doomed", deleted.Handle, apipb.Code_NOT_PENDING))
 }
 

@@ -36,7 +36,6 @@ type testCluster struct {
 	dir   string
 	certs certs.Files
 	nodes []*launch.Node
-	split bool
 }
 
 // newTestCluster prepares the nodes, and does not start them.

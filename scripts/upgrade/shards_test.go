@@ -15,7 +15,6 @@ import (
 func (r *testCluster) grow() {
 	r.t.Helper()
 	r.run(*newBinary, "shard add")
-	r.split = true
 	for _, name := range []string{"d", "e", "f"} {
 		joiner := r.newNode(name)
 		r.start(joiner, *newBinary)
@@ -59,10 +58,9 @@ func (r *testCluster) expectWideTopic(ids []string) {
 }
 
 // restore starts a one-node cluster from one of this cluster's backups.
-func (r *testCluster) restore(file string, split bool) *testCluster {
+func (r *testCluster) restore(file string) *testCluster {
 	r.t.Helper()
 	restored := newTestCluster(r.t, "restored")
-	restored.split = split
 	restored.run(*newBinary, "restore "+filepath.Join(r.dir, file)+" --data restored")
 	restored.start(restored.nodes[0], *newBinary)
 	restored.awaitHealth()

@@ -112,7 +112,7 @@ func TestRollingUpgrade(t *testing.T) {
 	}
 
 	t.Logf("%3.0f s: one node restores the grown cluster's backup", time.Since(began).Seconds())
-	restored := r.restore("grown.ferry", true)
+	restored := r.restore("grown.ferry")
 	restored.run(next, "timer resume --held")
 	restored.audit(restored.as("shop", l.secretFile()), grownBackedUp)
 	restored.expectWideTopic(wide)
@@ -120,7 +120,7 @@ func TestRollingUpgrade(t *testing.T) {
 	restored.nodes[0].Stop(syscall.SIGKILL)
 
 	t.Logf("%3.0f s: the new binary restores the old one's backup", time.Since(began).Seconds())
-	restored = r.restore("old.ferry", false)
+	restored = r.restore("old.ferry")
 	restored.expectNewLevel()
 	if resumed := restored.run(next, "timer resume --held"); !strings.Contains(resumed, "the timers of kept, with 2 pending") {
 		t.Fatalf("the restore held other timers: %s", resumed)

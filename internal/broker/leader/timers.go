@@ -32,9 +32,21 @@ func (l *Leader) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 			command.Names, proposed = append(command.Names, name), append(proposed, results[i])
 		}
 	}
+	byKey := slices.ContainsFunc(command.Names, func(name *statepb.TimerName) bool { return name.KeyToken != "" })
+	if byKey {
+		if err := checkRouted(ctx, l.term, request.Topic); err != nil {
+			return nil, err
+		}
+	}
 	// A key with very many timers takes several commands.
 	for step := uint64(0); len(proposed) > 0; step++ {
 		result, err := l.shard.Propose(ctx, &statepb.Command{RequestId: stepID(ctx, step), Kind: &statepb.Command_Cancel{Cancel: command}})
+		if fault.CodeOf(err) == apipb.Code_TOPIC_NOT_FOUND && !byKey && l.IsSplit() { // Its name may be in use on other shards.
+			for _, answer := range proposed {
+				answer.Fault = refusal.NotPending.Fault(statepb.NotPending_NOT_PENDING_TOPIC_DELETED)
+			}
+			break
+		}
 		if step > 0 && err != nil && fault.CodeOf(err) != apipb.Code_TOPIC_NOT_FOUND {
 			err = fault.New(apipb.Code_OUTCOME_UNKNOWN, "only some of the timers may be cancelled (%v); it is safe to repeat", err)
 		}
@@ -51,6 +63,15 @@ func (l *Leader) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 		}
 	}
 	return &apipb.CancelResponse{Results: results}, nil
+}
+
+// checkRouted refuses a call that went to the shards of an earlier topic of its name. It would miss the
+// timers on the others.
+func checkRouted(ctx context.Context, t *term, topic string) error {
+	if revision := RevisionOf(ctx); revision != 0 {
+		return t.fsm.Query().CheckCreatedBy(topic, revision)
+	}
+	return nil
 }
 
 // stepID gives each command of a call its own request id, which keeps a retry from changing a
@@ -138,6 +159,9 @@ func (l *Leader) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 
 // rescheduleKey returns the oldest timer that it moved. A key with very many takes several commands.
 func (l *Leader) rescheduleKey(ctx context.Context, command *statepb.Reschedule) (*apipb.Timer, error) {
+	if err := checkRouted(ctx, l.term, command.Topic); err != nil {
+		return nil, err
+	}
 	var oldest *statepb.Result
 	var count uint64
 	for step := uint64(0); step == 0 || command.Name.Position != 0; step++ {

@@ -19,6 +19,14 @@ func Any(errs []error) error {
 	if slices.Contains(errs, nil) {
 		return nil
 	}
+	return gravest(errs...)
+}
+
+// gravest returns the first error, or one that leaves its outcome open: another would promise that nothing was done.
+func gravest(errs ...error) error {
+	if at := slices.IndexFunc(errs, func(err error) bool { return fault.CodeOf(err) == apipb.Code_OUTCOME_UNKNOWN }); at >= 0 {
+		return errs[at]
+	}
 	return cmp.Or(errs...)
 }
 
@@ -28,19 +36,15 @@ func All(answers []*apipb.Empty, errs []error) error {
 	for i, answer := range answers {
 		changed = changed || answer != nil && errs[i] == nil
 	}
-	return inPart(cmp.Or(errs...), changed)
+	return inPart(gravest(errs...), changed)
 }
 
 // Removal is All for something that only some shards may have had.
 func Removal(errs []error) error {
 	removed := slices.Contains(errs, nil)
-	for _, err := range errs {
-		if err != nil && fault.CodeOf(err) != apipb.Code_NOT_FOUND {
-			return inPart(err, removed)
-		}
-	}
-	if removed {
-		return nil
+	failure := gravest(slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return fault.CodeOf(err) == apipb.Code_NOT_FOUND })...)
+	if failure != nil || removed {
+		return inPart(failure, removed)
 	}
 	return errs[0]
 }

@@ -44,12 +44,12 @@ func Handles(handles []string, shards []uint32) []Part {
 	return split
 }
 
-// Recalls is Handles for timers. A key goes to every shard.
-func Recalls(handles []string, shards []uint32) []Part {
+// Recalls is Handles for timers. A key goes to each of the topic's shards.
+func Recalls(handles []string, shards, makers []uint32) []Part {
 	var split parts
 	for at, text := range handles {
 		if !strings.HasPrefix(text, leader.KeyPrefix) {
-			split.add(makerOf(text, shards), at, text)
+			split.add(makerOf(text, makers), at, text)
 			continue
 		}
 		for _, shard := range shards {
@@ -69,7 +69,7 @@ func makerOf(text string, shards []uint32) uint32 {
 // Acks gives each of a request's handles its result, or its shard's error. It fails if every shard did.
 func Acks(count int, split []Part, answers []*apipb.AckResponse, errs []error) (*apipb.AckResponse, error) {
 	if !slices.Contains(errs, nil) {
-		return nil, errs[0]
+		return nil, gravest(errs...)
 	}
 	results := make([]*apipb.Fault, count)
 	for i, part := range split {
@@ -87,7 +87,7 @@ func Acks(count int, split []Part, answers []*apipb.AckResponse, errs []error) (
 // Cancels is Acks for the parts of Recalls. A key is cancelled only if every shard has answered.
 func Cancels(count int, split []Part, answers []*apipb.CancelResponse, errs []error) (*apipb.CancelResponse, error) {
 	if !slices.Contains(errs, nil) {
-		return nil, errs[0]
+		return nil, gravest(errs...)
 	}
 	outcomes := make([][]*apipb.Cancelled, count)
 	for i, part := range split {
@@ -117,7 +117,7 @@ func sumCancels(outcomes []*apipb.Cancelled) *apipb.Cancelled {
 		switch err := fault.Decode(outcome.Fault); {
 		case fault.CodeOf(err) == apipb.Code_NOT_PENDING:
 		case err != nil:
-			failure = cmp.Or(failure, err)
+			failure = gravest(failure, err)
 		case outcome.Repeat:
 			repeated.Count += outcome.Count
 		default:
@@ -150,7 +150,7 @@ func Reschedules(answers []*apipb.Timer, errs []error) (oldest *apipb.Timer, fai
 				oldest = answer
 			}
 		} else if fault.CodeOf(errs[i]) != apipb.Code_NOT_PENDING {
-			failure = cmp.Or(failure, errs[i])
+			failure = gravest(failure, errs[i])
 		}
 	}
 	switch {

@@ -43,7 +43,7 @@ func TestEachHandleGetsTheResultOfItsShard(t *testing.T) {
 
 func TestACancelByKeyAddsUp(t *testing.T) {
 	none, two, again := &apipb.Cancelled{Fault: fault.Encode(errNotPending)}, &apipb.Cancelled{Count: 2, MessageId: "m"}, &apipb.Cancelled{Count: 3, Repeat: true}
-	parts := Recalls([]string{"key:k"}, []uint32{0, 1})
+	parts := Recalls([]string{"key:k"}, []uint32{0, 1}, nil)
 	for want, outcomes := range map[string][2]*apipb.Cancelled{
 		"4 false m CODE_UNSPECIFIED": {two, two},
 		"2 false m CODE_UNSPECIFIED": {again, two},
@@ -110,4 +110,18 @@ func TestOutcomesOfSeveralShards(t *testing.T) {
 	wantCode(t, "removed from one, and one down", Removal([]error{nil, errDown}), apipb.Code_OUTCOME_UNKNOWN)
 	_, err := Decision(make([]*apipb.Transaction, 2), []error{fault.New(apipb.Code_INVALID_TRANSACTION, "none"), fault.New(apipb.Code_FAILED_PRECONDITION, "decided")})
 	wantCode(t, "decided on the second", err, apipb.Code_FAILED_PRECONDITION)
+}
+
+func TestAShardThatIsDownDoesNotHideAnUnknownOutcome(t *testing.T) {
+	errs, parts := []error{errDown, fault.New(apipb.Code_OUTCOME_UNKNOWN, "lost")}, Recalls([]string{"key:k"}, []uint32{0, 1, 2}, nil)
+	_, acks := Acks(1, parts[:2], nil, errs)
+	_, cancels := Cancels(1, parts[:2], nil, errs)
+	_, moves := Reschedules(make([]*apipb.Timer, 2), errs)
+	sum, _ := Cancels(1, parts, []*apipb.CancelResponse{2: {Results: []*apipb.Cancelled{{Fault: fault.Encode(errNotPending)}}}}, append(errs, nil))
+	for what, err := range map[string]error{
+		"acks": acks, "cancels": cancels, "one key's cancel": fault.Decode(sum.Results[0].Fault), "reschedules": moves,
+		"any": Any(errs), "all": All(make([]*apipb.Empty, 2), errs), "a removal": Removal(errs),
+	} {
+		wantCode(t, what, err, apipb.Code_OUTCOME_UNKNOWN)
+	}
 }
