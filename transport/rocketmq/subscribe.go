@@ -2,8 +2,11 @@ package rocketmq
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/broker/deadline"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -34,13 +37,9 @@ func (h *handler) subscribeAll(ctx context.Context, within namespace, subscripti
 	}
 	go func() {
 		defer close(done)
-		ctx, cancel := context.WithTimeout(ctx, groupTimeout)
+		ctx, cancel := context.WithTimeout(deadline.Impatient(ctx), groupTimeout)
 		defer cancel()
-		for _, request := range requests {
-			if ctx.Err() == nil {
-				_, _ = retryTransient(ctx, h.subscribe, request)
-			}
-		}
+		_, _ = retryTransient(ctx, h.subscribeEach, &requests)
 	}()
 	select {
 	case <-done:
@@ -60,13 +59,28 @@ func subscribedBy(within namespace, subscription *rmqpb.Subscription) *apipb.Sub
 	return subscribed
 }
 
-func (h *handler) subscribe(ctx context.Context, request *apipb.ReceiveRequest) (*apipb.Empty, error) {
+// subscribeEach leaves the requests that are worth another try. So a topic whose shard is down holds up no other.
+func (h *handler) subscribeEach(ctx context.Context, requests *[]*apipb.ReceiveRequest) (_ *apipb.Empty, transient error) {
+	*requests = slices.DeleteFunc(*requests, func(request *apipb.ReceiveRequest) bool {
+		if ctx.Err() != nil {
+			return true
+		}
+		err := h.subscribe(ctx, request)
+		if fault.Transient(err) {
+			transient = err
+		}
+		return !fault.Transient(err)
+	})
+	return nil, transient
+}
+
+func (h *handler) subscribe(ctx context.Context, request *apipb.ReceiveRequest) error {
 	need := access.Consume().Topic(request.Topic).Group(request.Group)
 	if !h.auth.guard.StillMay(ctx, need) { // Admit would count a refusal that the client is not told of.
-		return nil, nil
+		return nil
 	}
 	if err := h.auth.admit(ctx, request, need); err != nil {
-		return nil, err
+		return err
 	}
-	return nil, h.broker.Tie(ctx, request)
+	return h.broker.Tie(ctx, request)
 }

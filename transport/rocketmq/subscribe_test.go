@@ -51,6 +51,14 @@ func TestAConsumerStartsDuringAnElectionAndIsSubscribedAfterIt(t *testing.T) {
 	})
 }
 
+func TestATopicWhoseShardIsDownHoldsUpNoOtherSubscription(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := newFakeNode(t, &fakeBroker{tieErrs: []error{fault.New(apipb.Code_UNAVAILABLE, "no")}})
+		node.start("me", subscribed(rmqpb.ClientType_PUSH_CONSUMER, "billing", "down", "up"))
+		node.broker.expectTies(t, &apipb.ReceiveRequest{Topic: "up", Group: "billing", ClientId: "me"}, &apipb.ReceiveRequest{Topic: "down", Group: "billing", ClientId: "me"})
+	})
+}
+
 // slowToJoin is a broker whose cluster takes a while to give a starting client its place.
 type slowToJoin struct {
 	*fakeBroker
