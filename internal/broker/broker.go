@@ -76,6 +76,11 @@ type Config struct {
 
 // Broker implements the admin API, and the calls behind RocketMQ's protocol.
 type Broker struct {
+	leaseCalls
+	presenceCalls
+	timerCalls
+	transactionCalls
+	liteCalls
 	clusterAdmin
 	shardCalls
 	userAdmin
@@ -120,6 +125,8 @@ func New(config Config) *Broker {
 	r.metrics = config.Metrics
 	b.router, b.node.leaderHints, b.node.nodeHistory = r, leaderHints{r}, nodeHistory{r}
 	b.clusterAdmin, b.userAdmin, b.clientCalls, b.clientLister, b.overviewCalls = clusterAdmin{r}, userAdmin{r}, clientCalls{r}, clientLister{r}, overviewCalls{r}
+	b.leaseCalls, b.presenceCalls = leaseCalls{r}, presenceCalls{r}
+	b.timerCalls, b.transactionCalls, b.liteCalls = timerCalls{r}, transactionCalls{r}, liteCalls{r}
 	b.shardCalls, b.node.replicaReports = shardCalls{r}, replicaReports{r}
 	b.queueCalls = queueCalls{router: r, stopping: b.polling}
 	b.rosterCalls, b.lockCalls = rosterCalls{r, newRejoiner(r, config.Consumers)}, lockCalls{r, new([shardid.Limit]atomic.Uint64)}

@@ -29,17 +29,20 @@ var (
 	takeBackCall        = onLeader(forwardpb.LeaderServer.TakeBack)
 )
 
+// leaseCalls takes consumers' answers to their messages.
+type leaseCalls struct{ router *router }
+
 // Ack finishes messages. Each handle has its own result.
-func (b *Broker) Ack(ctx context.Context, request *apipb.AckRequest) (*apipb.AckResponse, error) {
+func (c leaseCalls) Ack(ctx context.Context, request *apipb.AckRequest) (*apipb.AckResponse, error) {
 	err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckBatch("handles", len(request.Handles)))
 	if err != nil {
 		return nil, err
 	}
-	return onHandles(ctx, b.router, request.Handles, func(parts []spread.Part) (*apipb.AckResponse, error) {
+	return onHandles(ctx, c.router, request.Handles, func(parts []spread.Part) (*apipb.AckResponse, error) {
 		if len(parts) == 1 {
-			return ackCall.call(ctx, b.router.shard(parts[0].Shard), request)
+			return ackCall.call(ctx, c.router.shard(parts[0].Shard), request)
 		}
-		answers, errs := onParts(b.router, parts, func(shard *dispatcher, handles []string) (*apipb.AckResponse, error) {
+		answers, errs := onParts(c.router, parts, func(shard *dispatcher, handles []string) (*apipb.AckResponse, error) {
 			return ackCall.call(ctx, shard, withHandles(request, handles))
 		})
 		return spread.Acks(len(request.Handles), parts, answers, errs)
@@ -51,34 +54,34 @@ func withHandles(request *apipb.AckRequest, handles []string) *apipb.AckRequest 
 }
 
 // ChangeInvisible moves the end of a lease.
-func (b *Broker) ChangeInvisible(ctx context.Context, request *apipb.ChangeInvisibleRequest) (*apipb.Empty, error) {
+func (c leaseCalls) ChangeInvisible(ctx context.Context, request *apipb.ChangeInvisibleRequest) (*apipb.Empty, error) {
 	err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group),
 		limits.CheckMillis(apipb.Code_ILLEGAL_INVISIBLE_TIME, "the invisible time", request.InvisibleMs, 0, limits.LongestInvisible))
 	if err != nil {
 		return nil, err
 	}
-	return onHandle(ctx, b.router, request.Handle, func(shard *dispatcher) (*apipb.Empty, error) {
+	return onHandle(ctx, c.router, request.Handle, func(shard *dispatcher) (*apipb.Empty, error) {
 		return changeInvisibleCall.call(ctx, shard, request)
 	})
 }
 
 // DeadLetter dead-letters a leased message now.
-func (b *Broker) DeadLetter(ctx context.Context, request *apipb.DeadLetterRequest) (*apipb.Empty, error) {
+func (c leaseCalls) DeadLetter(ctx context.Context, request *apipb.DeadLetterRequest) (*apipb.Empty, error) {
 	if err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group)); err != nil {
 		return nil, err
 	}
-	return onHandle(ctx, b.router, request.Handle, func(shard *dispatcher) (*apipb.Empty, error) { return deadLetterCall.call(ctx, shard, request) })
+	return onHandle(ctx, c.router, request.Handle, func(shard *dispatcher) (*apipb.Empty, error) { return deadLetterCall.call(ctx, shard, request) })
 }
 
 // Delivered says that a reply has reached its push consumer. Its leases then last
 // until the consumer answers or goes.
-func (b *Broker) Delivered(request *apipb.AckRequest) {
-	reportReply(b.router, renewCall, request)
+func (c leaseCalls) Delivered(request *apipb.AckRequest) {
+	reportReply(c.router, renewCall, request)
 }
 
 // Undelivered says that a reply seems not to have reached its push consumer.
-func (b *Broker) Undelivered(request *apipb.AckRequest) {
-	reportReply(b.router, takeBackCall, request)
+func (c leaseCalls) Undelivered(request *apipb.AckRequest) {
+	reportReply(c.router, takeBackCall, request)
 }
 
 func reportReply(r *router, report leaderCall[*apipb.AckRequest, *apipb.Empty], request *apipb.AckRequest) {

@@ -19,19 +19,22 @@ var (
 	deleteLiteTopicCall = onLeader(forwardpb.LeaderServer.DeleteLiteTopic)
 )
 
+// liteCalls changes lite topics and their subscriptions.
+type liteCalls struct{ router *router }
+
 // SyncLite changes a client's subscriptions.
-func (b *Broker) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (*apipb.Empty, error) {
+func (c liteCalls) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (*apipb.Empty, error) {
 	if err := checkSync(request); err != nil {
 		return nil, err
 	}
 	request = known(request)
 	slices.Sort(request.LiteTopics)
 	request.LiteTopics = slices.Compact(request.LiteTopics)
-	if err := checkLiteBinding(ctx, b.router, request.Topic, request.Group); err != nil {
+	if err := checkLiteBinding(ctx, c.router, request.Topic, request.Group); err != nil {
 		return nil, err
 	}
 	names := use{topic: request.Topic, group: request.Group, creates: true, lite: true}
-	return onShards(ctx, b.router, names, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
+	return onShards(ctx, c.router, names, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
 		if len(shards) == 1 {
 			return syncLiteCall.call(ctx, shards[0], request)
 		}
@@ -112,11 +115,11 @@ func checkSync(request *apipb.SyncLiteRequest) error {
 }
 
 // DeleteLiteTopic drops a lite topic's messages and offsets.
-func (b *Broker) DeleteLiteTopic(ctx context.Context, name *apipb.LiteTopicName) (*apipb.Empty, error) {
+func (c liteCalls) DeleteLiteTopic(ctx context.Context, name *apipb.LiteTopicName) (*apipb.Empty, error) {
 	if err := cmp.Or(limits.CheckTopic(name.Topic), limits.CheckLiteTopic(name.Name)); err != nil {
 		return nil, err
 	}
-	return onShards(ctx, b.router, use{topic: name.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
+	return onShards(ctx, c.router, use{topic: name.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
 		return deleteLiteTopicCall.call(ctx, shards[shardkey.Of(name.Name).Among(len(shards))], known(name))
 	})
 }

@@ -19,22 +19,25 @@ var (
 	leaveGroupCall = onLeader(forwardpb.LeaderServer.LeaveGroup)
 )
 
+// presenceCalls tells the shards which consumers are alive.
+type presenceCalls struct{ router *router }
+
 // Presence tells the leader of a consumer's heartbeat or unregistration, if that can be done
 // quickly. A lost report costs nothing, whereas a failed heartbeat would make the client avoid
 // this node. Only a starting client that is not yet a member of its broadcast group waits for
 // the leader.
-func (b *Broker) Presence(ctx context.Context, presence *apipb.Presence) (*apipb.Empty, error) {
+func (c presenceCalls) Presence(ctx context.Context, presence *apipb.Presence) (*apipb.Empty, error) {
 	if err := cmp.Or(limits.CheckGroup(presence.Group), limits.CheckClientID(presence.ClientId)); err != nil {
 		return nil, err
 	}
 	if presence.Starting {
-		if _, err := rerouted(ctx, b.router, func() (*apipb.Empty, error) { return nil, awaitMemberships(ctx, b.router, presence) }); err != nil {
+		if _, err := rerouted(ctx, c.router, func() (*apipb.Empty, error) { return nil, awaitMemberships(ctx, c.router, presence) }); err != nil {
 			return &apipb.Empty{}, err
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	_, _ = rerouted(ctx, b.router, func() (*apipb.Empty, error) { return nil, tellPresence(ctx, b.router, presence, shortTimeout) })
+	_, _ = rerouted(ctx, c.router, func() (*apipb.Empty, error) { return nil, tellPresence(ctx, c.router, presence, shortTimeout) })
 	return &apipb.Empty{}, nil
 }
 
@@ -54,7 +57,7 @@ func tellPresence(ctx context.Context, r *router, presence *apipb.Presence, time
 }
 
 // Heartbeat is Presence for a push consumer of the admin API, which also says what it has received.
-func (b *Broker) Heartbeat(ctx context.Context, request *apipb.HeartbeatRequest) (*apipb.Empty, error) {
+func (c presenceCalls) Heartbeat(ctx context.Context, request *apipb.HeartbeatRequest) (*apipb.Empty, error) {
 	err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId))
 	if err == nil && request.ClientId == "" {
 		err = fault.New(apipb.Code_BAD_REQUEST, "a heartbeat is from a client; give the client id of its receives")
@@ -67,11 +70,11 @@ func (b *Broker) Heartbeat(ctx context.Context, request *apipb.HeartbeatRequest)
 	}
 	var renewErr error
 	if len(request.Handles) > 0 {
-		renewErr = renew(ctx, b.router, &apipb.AckRequest{Topic: request.Topic, Group: request.Group, Handles: request.Handles})
+		renewErr = renew(ctx, c.router, &apipb.AckRequest{Topic: request.Topic, Group: request.Group, Handles: request.Handles})
 	}
 	// The consumer is alive for the other shards, even if one cannot renew its leases.
 	presence := &apipb.Presence{Group: request.Group, ClientId: request.ClientId, User: request.User, Leaving: request.Leaving}
-	_, err = rerouted(ctx, b.router, func() (*apipb.Empty, error) { return nil, tellPresence(ctx, b.router, presence, electionTimeout) })
+	_, err = rerouted(ctx, c.router, func() (*apipb.Empty, error) { return nil, tellPresence(ctx, c.router, presence, electionTimeout) })
 	return &apipb.Empty{}, cmp.Or(renewErr, err)
 }
 
@@ -136,11 +139,11 @@ func awaitMembership(ctx context.Context, shard *dispatcher, presence *apipb.Pre
 }
 
 // LeaveGroup takes a client out of a broadcast group.
-func (b *Broker) LeaveGroup(ctx context.Context, request *apipb.LeaveRequest) (*apipb.Empty, error) {
+func (c presenceCalls) LeaveGroup(ctx context.Context, request *apipb.LeaveRequest) (*apipb.Empty, error) {
 	if err := cmp.Or(limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId)); err != nil {
 		return nil, err
 	}
-	return onShards(ctx, b.router, use{group: request.Group}, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
+	return onShards(ctx, c.router, use{group: request.Group}, func(ctx context.Context, shards []*dispatcher) (*apipb.Empty, error) {
 		_, errs := onEach(shards, func(_ int, shard *dispatcher) (*apipb.Empty, error) {
 			return callRemoval(ctx, shard, leaveGroupCall, request, shard.hasMember(request.Group, request.ClientId, ""))
 		})

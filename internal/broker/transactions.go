@@ -17,17 +17,20 @@ var (
 	endTransactionCall = onLeader(forwardpb.LeaderServer.EndTransaction)
 )
 
+// transactionCalls decides transactions.
+type transactionCalls struct{ router *router }
+
 // EndTransaction commits or rolls back.
-func (b *Broker) EndTransaction(ctx context.Context, request *apipb.EndTransactionRequest) (*apipb.Transaction, error) {
+func (c transactionCalls) EndTransaction(ctx context.Context, request *apipb.EndTransactionRequest) (*apipb.Transaction, error) {
 	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckMessageID, request.MessageId)); err != nil {
 		return nil, err
 	}
 	if request.MessageId == "" || handle.IsTransaction(request.TransactionId) {
-		return onHandle(ctx, b.router, request.TransactionId, func(shard *dispatcher) (*apipb.Transaction, error) {
+		return onHandle(ctx, c.router, request.TransactionId, func(shard *dispatcher) (*apipb.Transaction, error) {
 			return endTransactionCall.call(ctx, shard, request)
 		})
 	}
-	return onShards(ctx, b.router, use{topic: request.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.Transaction, error) {
+	return onShards(ctx, c.router, use{topic: request.Topic}, func(ctx context.Context, shards []*dispatcher) (*apipb.Transaction, error) {
 		if len(shards) == 1 {
 			return endTransactionCall.call(ctx, shards[0], request)
 		}
