@@ -43,7 +43,7 @@ func (n *Node) Failed() bool { return n.host.life.Failed() != nil }
 // Room is how many more bytes the node's volume takes before it reaches disk-watermark.
 func (n *Node) Room() uint64 { return n.host.disk.Room(n.watermarkPercent()) }
 
-// SetPace slows the snapshots that this replica sends to learners.
+// SetPace slows the copies that this replica sends to learners.
 func (n *Node) SetPace(pace func(ctx context.Context, bytes int) error) { n.replica.SetPace(pace) }
 
 // RemoveReplica is Remove by id, so that it cannot take the successor that a repair has given a replica.

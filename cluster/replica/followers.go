@@ -21,9 +21,11 @@ type follower struct {
 	// catchingUp is the entry after which the follower needs the log, from the
 	// start of a snapshot's transfer until the follower has caught up. Otherwise it is 0.
 	catchingUp atomic.Uint64
-	// copied counts the bytes of snapshots that it was sent, and snapshots those that it has installed.
+	// copied counts the bytes of snapshots and entries that it was sent, and snapshots those that it has installed.
 	copied, snapshots atomic.Uint64
-	heard             atomic.Pointer[time.Time]
+	// backlog is where the log ended when it was first sent entries.
+	backlog atomic.Uint64
+	heard   atomic.Pointer[time.Time]
 	// echo is the follower's monotonic clock in its last answer. The next heartbeat returns it.
 	echo atomic.Int64
 	// beat is when the last heartbeat was answered, or nil if it was not.

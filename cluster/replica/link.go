@@ -104,6 +104,11 @@ func (l link) append(request *raft.AppendEntriesRequest, response *raft.AppendEn
 			return err
 		}
 		*response = raft.AppendEntriesResponse{Term: answer.Term, LastLog: answer.LastIndex, Success: answer.Success, NoRetryBackoff: answer.Mismatch}
+		if answer.Success {
+			if err := l.noteEntries(previousIndex, int(bytes)); err != nil {
+				return err
+			}
+		}
 		if !answer.Success || count == len(rest) {
 			return nil
 		}

@@ -1,10 +1,12 @@
 package replica
 
 import (
+	"context"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/ferrymq/ferry/cluster/member"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
@@ -28,6 +30,32 @@ func TestAppendsAreBoundedInBytes(t *testing.T) {
 	c.wantInstalls(0)
 	if oversized.Load() > 0 {
 		t.Fatalf("%d appends carried several entries and over 4 MiB", oversized.Load())
+	}
+}
+
+func TestALearnersReplayOfTheLogIsCountedAndPaced(t *testing.T) {
+	const backlog = 8 << 16
+	r := newRig(t, 1, options{})
+	var paced atomic.Int64
+	r.nodes[0].SetPace(func(_ context.Context, bytes int) error {
+		paced.Add(int64(bytes))
+		return nil
+	})
+	r.send(8, backlog/8)
+	learner := r.add("b")
+	must(t, learner.Enter(r.ctx, "cluster", learner.bind))
+	r.onLeader(func(leader *Leader) error { return leader.AddLearner(r.ctx, member.Learner(learner.self)) })
+	r.eventually("the backlog has been paced", func() bool { return paced.Load() >= backlog })
+	r.onLeader(func(leader *Leader) error {
+		if copied := leader.Copied(learner.self.Id); copied < backlog {
+			t.Errorf("%d bytes count as copied", copied)
+		}
+		return nil
+	})
+	r.send(2, appendBytes)
+	r.awaitApplied(learner)
+	if learner.wantInstalls(0); paced.Load() > 2*backlog {
+		t.Fatalf("%d bytes were paced, so new entries were too", paced.Load())
 	}
 }
 
