@@ -29,13 +29,16 @@ var addFixtures = flag.String("add-fixtures", "", "write this version's data fol
 const (
 	fixturesFolder = "testdata/upgrade"
 	backupFixture  = "backup"
-	// splitFixture is from feature level 3.
-	splitFixture = "split"
+	// These are from feature level 3.
+	splitFixture, splitBackupFixture = "split", "split-backup"
 )
 
 // fixtureKinds names the fixtures of each release: a data folder for each kind of Raft log,
-// a backup, and the folder of a node that has a catalog and two shards.
-var fixtureKinds = []string{datadir.SegmentLog, datadir.BoltLog, backupFixture, splitFixture}
+// a backup, and the folder and the backup of a node that has a catalog and two shards.
+var fixtureKinds = []string{datadir.SegmentLog, datadir.BoltLog, backupFixture, splitFixture, splitBackupFixture}
+
+func isBackup(kind string) bool { return kind == backupFixture || kind == splitBackupFixture }
+func isSplit(kind string) bool  { return kind == splitFixture || kind == splitBackupFixture }
 
 // fixture is stored beside the data that it describes.
 type fixture struct {
@@ -47,7 +50,7 @@ type fixture struct {
 
 func fixturePaths(release, kind string) (data, description string) {
 	base := filepath.Join(fixturesFolder, release, kind)
-	if kind == backupFixture {
+	if isBackup(kind) {
 		return base + ".ferry.gz", base + ".json"
 	}
 	return base + ".tar.gz", base + ".json"
@@ -60,7 +63,7 @@ func TestTheDataOfEveryReleaseIsWhole(t *testing.T) {
 	var newest uint32
 	for _, release := range releases {
 		for _, kind := range fixtureKinds {
-			if kind == splitFixture && release.Name() == "level-2" {
+			if isSplit(kind) && release.Name() == "level-2" {
 				continue
 			}
 			dataPath, descriptionPath := fixturePaths(release.Name(), kind)
@@ -86,19 +89,21 @@ func checkFixture(t *testing.T, kind, path string, described fixture) {
 	check(t, err)
 	var c *nodetest.Cluster
 	switch kind {
-	case backupFixture:
+	case backupFixture, splitBackupFixture:
 		c, _ = restore(t, data, described.Left.Add(1000*day), true)
 	case splitFixture:
 		c = nodetest.Serve(t, untar(t, data), described.Left)
-		if shards := c.Leader().Topic("wide").Shards; len(shards) != 2 {
-			t.Fatalf("a topic of two shards has %v", shards)
-		}
 	default:
 		dir := untar(t, data)
 		if found := inspect(t, dir); len(found.Findings) > 0 || found.RaftLog != kind {
 			t.Fatalf("the inspection gave %+v", found)
 		}
 		c = nodetest.Serve(t, dir, described.Left)
+	}
+	if isSplit(kind) {
+		if shards := c.Leader().Topic("wide").Shards; len(shards) != 2 {
+			t.Fatalf("a topic of two shards has %v", shards)
+		}
 	}
 	// A node of this version must be able to copy it, too.
 	c.Join()
@@ -140,7 +145,7 @@ func TestAddFixtures(t *testing.T) {
 // data folder, a second is only in the Raft log.
 func makeFixture(t *testing.T, kind string) ([]byte, fixture) {
 	options := datadir.Options{Name: "n1"}
-	if kind != backupFixture && kind != splitFixture {
+	if !isBackup(kind) && !isSplit(kind) {
 		options.RaftLog = kind
 	}
 	dir, err := datadir.Open(t.TempDir(), options)
@@ -163,16 +168,17 @@ func makeFixture(t *testing.T, kind string) ([]byte, fixture) {
 		return nil
 	})
 	n.Send("filler", nodetest.Messages("m", 1)...)
-	if kind == backupFixture {
-		data := backUp(t, n)
-		described.Left = c.Now().UTC()
-		return data, described
-	}
-	if kind == splitFixture {
+	if isSplit(kind) {
 		c.Grow(1, 2)
 		_, err = n.Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "wide", Shards: 2})
 		check(t, errors.Join(err, n.Replica(0).Checkpoint(c.Context()), n.Replica(1).Checkpoint(c.Context()), n.Running.Cluster().Checkpoint(c.Context())))
 		described.Specimens = append(described.Specimens, makeSpecimen(t, c, "logged"))
+	}
+	if isBackup(kind) {
+		data := backUp(t, n)
+		described.Left = c.Now().UTC()
+		return data, described
+	} else if isSplit(kind) {
 		n.Crash()
 		described.Left = c.Now().UTC()
 		return tarOf(t, n.Dir), described
