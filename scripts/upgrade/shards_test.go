@@ -4,11 +4,15 @@ package upgrade_test
 
 import (
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/internal/launch"
+	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
 // grow joins three nodes, and gives them a shard of their own.
@@ -28,6 +32,29 @@ func (r *testCluster) grow() {
 		return slices.Contains(list.Shards[0].Replicas, n.Name) == slices.Contains(list.Shards[1].Replicas, n.Name)
 	}) {
 		r.t.Fatalf("not each node has one replica: %v", list)
+	}
+}
+
+// expectOldBinaryRefuses wants a stopped node of a split cluster.
+func (r *testCluster) expectOldBinaryRefuses(n *launch.Node) {
+	r.t.Helper()
+	files := func() (listed []string) {
+		must(r.t, filepath.Walk(n.Data, func(path string, info fs.FileInfo, err error) error {
+			if err == nil {
+				listed = append(listed, fmt.Sprint(path, info.Size(), info.ModTime()))
+			}
+			return err
+		}))
+		return listed
+	}
+	before := files()
+	r.start(n, *oldBinary)
+	select {
+	case <-n.Done():
+	case <-time.After(launchtest.Timeout):
+	}
+	if changed := !slices.Equal(files(), before); changed || !strings.Contains(n.Log(), "it has format version 2") {
+		r.t.Errorf("the old binary did not refuse the split folder of %s, or changed it (%t)", n.Name, changed)
 	}
 }
 

@@ -109,6 +109,7 @@ func TestRollingUpgrade(t *testing.T) {
 		if n.Stop(syscall.SIGKILL); strings.Contains(n.Log(), "diverged") {
 			t.Errorf("%s took itself to have diverged", n.Name)
 		}
+		r.expectOldBinaryRefuses(n)
 	}
 
 	t.Logf("%3.0f s: one node restores the grown cluster's backup", time.Since(began).Seconds())
