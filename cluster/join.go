@@ -13,7 +13,6 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
-	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // join needs a record of a joiner that asks for itself, or it could undo a removal.
@@ -110,11 +109,9 @@ func (m *membership) checkJoiner(joiner *apipb.Member, replaces string) error {
 }
 
 func (m *membership) checkRoom(nodes int) error {
-	switch {
-	case nodes < member.MaxNodes || m.shardID == shardid.Catalog && nodes < member.MaxSplitNodes:
+	// A shard is bounded by its goal, and passes that while a replica moves.
+	if nodes < member.MaxNodes || m.dir.HadCatalog() && nodes < member.MaxSplitNodes {
 		return nil
-	case m.shardID != shardid.Catalog && m.dir.HadCatalog():
-		return fault.New(apipb.Code_LIMIT_REACHED, "%s has %d replicas, which is the limit", shardid.Name(m.shardID), nodes)
 	}
 	return fault.New(apipb.Code_LIMIT_REACHED, "the cluster has %d nodes, which is the limit; remove one first", nodes)
 }

@@ -90,7 +90,7 @@ func PlanRecovery(config Config) (Recovery, error) {
 	} else if err != nil {
 		return Recovery{}, err
 	}
-	if end.Index == 0 {
+	if end.Index == 0 && !madeBySplit(dir) {
 		return Recovery{}, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q has not been sent any of its cluster's history; recover from another node's folder", dir.Name())
 	}
 	plan := Recovery{LastIndex: end.Index, LastTerm: end.Term, LastEntry: end.At, Epoch: epoch}
@@ -98,6 +98,12 @@ func PlanRecovery(config Config) (Recovery, error) {
 		plan.Dropped = append(plan.Dropped, other.Name)
 	}
 	return plan, nil
+}
+
+// madeBySplit reports whether this is a catalog that the node's shard 0 can fill. All its founders may be lost.
+func madeBySplit(dir *datadir.Dir) bool {
+	first := dir.Group(0)
+	return first != nil && first != dir && first.NodeID() == dir.NodeID()
 }
 
 // Recover makes a replica that is not open its group's only member, with all that is in its log, committed
@@ -118,7 +124,12 @@ func Recover(ctx context.Context, config Config, options RecoverOptions) (Recove
 	if err := config.Dir.BeginEpoch(plan.Epoch, options.Separate); err != nil {
 		return Recovery{}, err
 	}
-	if err := replica.AppendSoleVoter(config.raftFiles(), config.record(), config.Tuning.Clock()); err != nil {
+	if files, self := config.raftFiles(), config.record(); plan.LastIndex > 0 {
+		err = replica.AppendSoleVoter(files, self, config.Tuning.Clock())
+	} else if err = raftstore.Create(files); err == nil {
+		err = replica.SeedFounder(files, self.Id, []*apipb.Member{self})
+	}
+	if err != nil {
 		return Recovery{}, err
 	}
 	failures := make(chan error, 1)
@@ -165,7 +176,7 @@ func Replace(config Config, root *datadir.Dir, from *archive.Reader, holdTimers 
 
 func (n *Node) removeOthers(ctx context.Context) error {
 	if _, leads := n.replica.AwaitLeadership(ctx, func(l Leadership) bool { return l.Local }); !leads {
-		return cmp.Or(n.host.life.Failed(), ctx.Err())
+		return cmp.Or(n.host.life.Failed(), context.Cause(ctx))
 	}
 	for _, record := range n.fsm.Members() {
 		if record.Id != n.host.self.Id {

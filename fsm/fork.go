@@ -99,6 +99,7 @@ func (f *FSM) fork(config ForkConfig) error {
 		}
 	}
 	f.handlers.split.fork(time.Now())
+	f.handlers.placement.fork()
 	// The gaps are random, since one backup may be restored twice.
 	far := func(least uint64) uint64 { return least + rand.N(least) }
 	root.LastId += far(skippedIDs)

@@ -77,6 +77,21 @@ func (h *placementHandler) endDraining(id string) {
 	}
 }
 
+// fork unnames the founders of new shards. Some may have founded theirs in the catalog's last epoch, and the
+// rest would do so in the next. A shard that did form still reports itself.
+func (h *placementHandler) fork() {
+	if !h.state.IsCatalog() {
+		return
+	}
+	h.state.ChangeSharding(func(next *statepb.Sharding) {
+		for _, shard := range next.Placements {
+			if !shard.Serving {
+				shard.Founders, shard.Replicas = nil, nil
+			}
+		}
+	})
+}
+
 func findPlacement(sharding *statepb.Sharding, id uint32) (at int, exists bool) {
 	return slices.BinarySearchFunc(sharding.Placements, id, func(shard *statepb.ShardPlacement, id uint32) int { return cmp.Compare(shard.Shard, id) })
 }

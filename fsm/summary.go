@@ -29,8 +29,8 @@ type Summary struct {
 	TimerTopics []string
 	// PausedTopics counts the topics that an operator has paused.
 	PausedTopics int
-	// Shards is those that serve, if this is a catalog.
-	Shards []uint32
+	// Shards is those that serve, if this is a catalog, and Placed also has those that are being formed.
+	Shards, Placed []uint32
 }
 
 // Add counts another Raft group of a split cluster. Names and users are counted in the catalog, since
@@ -70,6 +70,9 @@ func Summarize(folder snapshot.Folder, manifest []byte, nowMillis int64) (summar
 	summary.Gauges, summary.Users = query.Measure(&s.View), len(s.Users.All())
 	if s.IsCatalog() {
 		summary.Shards = s.ServingShards()
+		for _, placement := range s.Root.Sharding.Placements {
+			summary.Placed = append(summary.Placed, placement.Shard)
+		}
 	}
 	for _, topic := range s.Catalog.Topics.Values() {
 		summary.Messages += s.Queues.Index(topic.Id).Count()

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// MaxNodes is the most members of a shard, and so of a cluster that has not been split.
+	// MaxNodes is the most members of a cluster that has not been split.
 	MaxNodes = 15
 	// MaxSplitNodes is the most members of a cluster that has.
 	MaxSplitNodes = 64

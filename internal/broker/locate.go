@@ -15,7 +15,8 @@ import (
 
 var locateCall = onLeader(forwardpb.LeaderServer.Locate)
 
-var errSplitting = fault.New(apipb.Code_UNAVAILABLE, "the cluster has been split into shards, and this node has yet to open its catalog; try again, or try another node")
+var errSplitting = fault.New(apipb.Code_UNAVAILABLE, "the cluster has been split into shards, and this node has yet to open its catalog; try again, or try another node. "+
+	"If most of the catalog's first nodes are lost for good, run `ferry cluster recover --shard catalog` on a survivor")
 
 // use is the names that a call uses. With no topic, the call goes to every shard.
 type use struct {

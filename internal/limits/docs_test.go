@@ -90,7 +90,7 @@ var stated = map[string]string{
 	"Users; grants of one user":                      "Users GrantsPerUser",
 
 	"Nodes": "MaxNodes",
-	"[Shards](shards.md); nodes of a split cluster; replicas of one shard": "shardid.Limit MaxSplitNodes MaxNodes",
+	"[Shards](shards.md); nodes of a split cluster; replicas of one shard": "shardid.Limit MaxSplitNodes MostReplicas",
 
 	"Classic consumers in one group; in the cluster":                        "ConsumersInGroup ConsumersInCluster ConsumerBytes",
 	"Topics of one classic consumer":                                        "consumerTopics subscriptionBytes",

@@ -1,11 +1,13 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 	"unicode/utf8"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/shardid"
 	"github.com/ferrymq/ferry/internal/units"
@@ -47,6 +49,19 @@ func (p *Plan) Add(token string, survey Survey) (uint32, error) {
 			p.Replicas(), len(shard.Goal), wayToMoreNodes)
 	}
 	return id, nil
+}
+
+// Reclaim plans that a shard which runs, and which the catalog lacks, stays where its leader says that it is.
+func (p *Plan) Reclaim(leader *forwardpb.ReplicaReport) {
+	if !p.Split || p.Shard(leader.Shard) != nil {
+		return
+	}
+	shard := &statepb.ShardPlacement{Shard: leader.Shard}
+	for _, replica := range leader.Members {
+		shard.Goal = with(shard.Goal, replica.Name)
+	}
+	p.Shards = append(p.Shards, shard)
+	slices.SortFunc(p.Shards, func(a, b *statepb.ShardPlacement) int { return cmp.Compare(a.Shard, b.Shard) })
 }
 
 const wayToMoreNodes = "start or join more, or lower the count with `ferry shard rebalance --replicas N`"
@@ -101,6 +116,8 @@ func (p *Plan) Rebalance(replicas *uint32, survey Survey) error {
 	switch down := survey.down(nodes); {
 	case count < 1:
 		return fault.New(apipb.Code_BAD_REQUEST, "a shard would have 0 replicas, and the least is 1; %d outlast the loss of a node", DefaultReplicas)
+	case count > MostReplicas:
+		return fault.New(apipb.Code_LIMIT_REACHED, "a shard would have %d replicas, and the limit is %d; give fewer with --replicas", count, MostReplicas)
 	case count > len(nodes):
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "a shard would have %d replicas, each on a node of its own, and the cluster has %d nodes; join more, or give --replicas %d",
 			count, len(nodes), len(nodes))
@@ -135,6 +152,9 @@ func (p *Plan) Drain(node string, survey Survey) error {
 	for _, shard := range p.Shards {
 		if !slices.Contains(shard.Goal, node) {
 			continue
+		}
+		if reason := waitForFounders(shard, survey); reason != "" {
+			return fault.New(apipb.Code_FAILED_PRECONDITION, "shard %d is waiting for %s", shard.Shard, reason)
 		}
 		voters := Describe(shard, survey).Replicas
 		if up := len(voters) - len(survey.down(voters)); shard.Serving && up <= len(voters)/2 {

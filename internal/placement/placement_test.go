@@ -148,6 +148,7 @@ func TestPlans(t *testing.T) {
 		"a rebalance trims without copying":   {newWorld("abcdef", "abcdef", "abc"), []change{rebalance(nil)}, "def abc"},
 		"a count is remembered":               {newWorld("abcd", "abc"), []change{rebalance(new(uint32(4))), add("")}, "abcd abcd"},
 		"a count above the nodes":             {newWorld("abc", "abc"), []change{rebalance(new(uint32(4)))}, "4 replicas, each on a node of its own, and the cluster has 3"},
+		"a count above the limit":             {newWorld("abcdefghijklmnop", "abc"), []change{rebalance(new(uint32(16)))}, "the limit is 15"},
 		"a count of none":                     {newWorld("abc", "abc"), []change{rebalance(new(uint32(0)))}, "the least is 1"},
 		"a rebalance needs every node":        {newWorld("abcd", "abc"), []change{stop("d"), rebalance(nil)}, "no answer from d"},
 		"a drain moves only that node":        {newWorld("abcd", "abc", "abc", "bcd"), []change{drain("a")}, "bcd bcd bcd"},
@@ -214,6 +215,67 @@ func TestFoundersAreNamedOnceAllWait(t *testing.T) {
 	if w.Shards[1].Founders[2].Id == w.survey.Replica("c", 1).Member.Id {
 		t.Error("the founders were named again")
 	}
+}
+
+func TestANewShardThatLacksItsFoundersNamesTheWayOn(t *testing.T) {
+	w := newWorld("abcd", "abd")
+	w.Shards = append(w.Shards, &statepb.ShardPlacement{Shard: 1, Goal: []string{"a", "b", "c"}})
+	for _, node := range w.Shards[1].Goal {
+		w.create(node, 1)
+	}
+	w.Found(w.survey)
+	expect := func(says string) {
+		t.Helper()
+		if got := Describe(w.Shards[1], w.survey).WaitingFor; !strings.Contains(got, says) {
+			t.Fatalf("it waits for %q, which does not say %q", got, says)
+		}
+	}
+	delete(w.survey, "c")
+	expect(`node "c", which is down`)
+	w.create("b", 1) // It was wiped.
+	expect("on b, c; start what is down, or if they are lost, stop a and run `ferry cluster recover --shard 1` there")
+	if err := w.Drain("c", w.survey); !strings.Contains(fmt.Sprint(err), "recover --shard 1") {
+		t.Fatalf("a drain that could never end gave %v", err)
+	}
+	w.create("a", 1)
+	expect("stop any node and run `ferry cluster recover --shard 1 --empty` there")
+}
+
+func TestTheLargestClusterIsPlanned(t *testing.T) {
+	var nodes []rune
+	for i := range rune(64) {
+		nodes = append(nodes, '0'+i)
+	}
+	w := newWorld(string(nodes), slices.Repeat([]string{string(nodes[:3])}, 64)...)
+	settle := func(err error, least, most, copies int) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, shard := range w.Shards {
+			copies -= len(without(shard.Goal, shard.Replicas...))
+			if w.settle(t, shard); len(shard.Replicas) != DefaultReplicas || !slices.Equal(shard.Replicas, shard.Goal) {
+				t.Fatalf("shard %d settled on %v, and its goal is %v", shard.Shard, shard.Replicas, shard.Goal)
+			}
+		}
+		for _, node := range w.staying() {
+			if held := len(w.Holds(node)); held < least || held > most || copies != 0 {
+				t.Fatalf("node %s has %d replicas, and there were %d copies too many", node, held, -copies)
+			}
+		}
+	}
+	settle(w.Rebalance(nil, w.survey), 3, 3, 3*61)
+	described, leads := w.List(w.survey).Shards, map[string]bool{}
+	for _, transfer := range SpreadLeaders(described) {
+		described[transfer.Shard].Leader = transfer.To
+	}
+	for _, shard := range described {
+		leads[shard.Leader] = true
+	}
+	if len(leads) != 64 {
+		t.Fatalf("%d nodes lead the 64 shards", len(leads))
+	}
+	settle(w.Drain("0", w.survey), 3, 4, 3)
 }
 
 // best tries every way to give each shard one of its choices. It returns the least sum of the squares of

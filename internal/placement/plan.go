@@ -18,6 +18,8 @@ import (
 const (
 	// DefaultReplicas is how many replicas a shard has, if there are that many nodes.
 	DefaultReplicas = 3
+	// MostReplicas is the most that a shard may be given.
+	MostReplicas = 15
 	// DefaultMoveRate is in bytes a second, for all that one node sends.
 	DefaultMoveRate = 32 << 20
 	// LeastMoveRate is the lowest that an operator may choose.

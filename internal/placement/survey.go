@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -49,6 +50,14 @@ func (s Survey) witness(shard uint32) *forwardpb.ReplicaReport {
 	return slices.MaxFunc(replicas, func(a, b *forwardpb.ReplicaReport) int {
 		return cmp.Or(cmp.Compare(a.Epoch, b.Epoch), cmp.Compare(a.Term, b.Term), rank[a.Leading]-rank[b.Leading], cmp.Compare(a.AppliedIndex, b.AppliedIndex))
 	})
+}
+
+// Leader returns nil unless the replica that knows a shard best leads it.
+func (s Survey) Leader(shard uint32) *forwardpb.ReplicaReport {
+	if witness := s.witness(shard); witness.GetLeading() {
+		return witness
+	}
+	return nil
 }
 
 // size is about what a new replica of a shard takes, if the survey has sizes.
@@ -106,12 +115,39 @@ func Describe(shard *statepb.ShardPlacement, survey Survey) *apipb.Shard {
 	case described.Leader != "":
 		step := NextStep(shard, witness, survey)
 		described.WaitingFor, described.Settled = step.WaitingFor, described.Settled && step.Action == Nothing
-	case !shard.Serving && len(down) > 0:
-		described.WaitingFor = waitForReturn(down[0])
 	case shard.Serving:
 		described.WaitingFor = waitForLeader
+	default:
+		if described.WaitingFor = waitForFounders(shard, survey); described.WaitingFor == "" && len(down) > 0 {
+			described.WaitingFor = waitForReturn(down[0])
+		}
 	}
 	return described
+}
+
+// waitForFounders is empty unless a new shard has too few of its first replicas left to elect a leader. Naming
+// others could form it twice, so that takes a recovery.
+func waitForFounders(shard *statepb.ShardPlacement, survey Survey) string {
+	founders := survey.witness(shard.Shard).GetMembers()
+	if founders == nil {
+		for _, founder := range shard.Founders {
+			founders = append(founders, &forwardpb.GroupMember{Id: founder.Id, Name: founder.Name})
+		}
+	}
+	var lost []string
+	where, flag := "any node", " --empty"
+	for _, founder := range founders {
+		if survey.Replica(founder.Name, shard.Shard).GetMember().GetId() == founder.Id {
+			where, flag = founder.Name, ""
+		} else {
+			lost = append(lost, founder.Name)
+		}
+	}
+	if shard.Serving || len(lost) == 0 || 2*len(lost) < len(founders) {
+		return ""
+	}
+	return fmt.Sprintf("its first replicas on %s; start what is down, or if they are lost, stop %s and run `ferry cluster recover --shard %d%s` there",
+		list(lost), where, shard.Shard, flag)
 }
 
 // Reached reports whether the nodes of a goal are a group's voters, and its only members.

@@ -228,11 +228,28 @@ func (s *Set) Found(ctx context.Context, shard uint32, founders []*apipb.Member)
 	return node.Found(ctx, clusterID, epoch, founders)
 }
 
-// Delete stops the node's replica of a shard, or its repair, and deletes its files. It does nothing if
-// there is none.
-func (s *Set) Delete(shard uint32) error {
+// Removal names a replica as it was when it was found to be of no more use.
+type Removal struct {
+	Shard uint32
+	ID    string
+	// Epoch is 0 while the replica waits.
+	Epoch uint64
+	// KeepFor is a reason to set its history aside. One that has diverged always is.
+	KeepFor string
+}
+
+// RemovalOf names a replica as it is now.
+func RemovalOf(dir *datadir.Dir) Removal {
+	_, epoch := dir.Cluster()
+	return Removal{Shard: dir.Shard(), ID: dir.NodeID(), Epoch: epoch}
+}
+
+// Delete stops a replica, or its repair, and deletes its files. It spares one that a leader has adopted
+// since, or that a repair has given a new id, since its shard may count on it by now.
+func (s *Set) Delete(removal Removal) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
+	shard := removal.Shard
 	if err := s.checkChange(shard); err != nil {
 		return err
 	}
@@ -242,9 +259,16 @@ func (s *Set) Delete(shard uint32) error {
 	if slot == nil {
 		return nil
 	}
-	_ = slot.stop() // What it failed to save is about to go.
+	_ = slot.stop() // Its files go, or are checked as it opens again.
+	if now := RemovalOf(slot.dir); now.ID != removal.ID || now.Epoch != removal.Epoch {
+		s.add(slot.dir)
+		return nil
+	}
 	s.config.Transport(shard).Detach()
-	err := slot.dir.Delete()
+	movedTo, err := slot.dir.Retire(removal.KeepFor)
+	if movedTo != "" {
+		s.configFor(slot.dir).Logger.Warn("set this replica's history aside; it may hold the only copy of acknowledged messages", "in", movedTo)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if slot.dir.Group(shard) == nil {

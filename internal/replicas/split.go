@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/cluster/discovery"
+	"github.com/ferrymq/ferry/cluster/member"
 	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -76,8 +77,8 @@ func (s *splitter) run(ctx context.Context) {
 		return
 	}
 	logger.Info("the cluster has been split into shards, and this node now goes by its catalog")
-	if !inCluster(s.first) {
-		if err := s.set.Delete(0); err != nil && ctx.Err() == nil {
+	if empty := RemovalOf(s.first); empty.Epoch == 0 {
+		if err := s.set.Delete(empty); err != nil && ctx.Err() == nil {
 			logger.Error("cannot delete the empty shard 0", "error", err)
 		}
 	}
@@ -88,13 +89,14 @@ func (s *splitter) awaitCatalog(ctx context.Context) (_ datadir.Entry, founders 
 	for {
 		changed := s.set.Changed()
 		var applied <-chan struct{}
+		var again <-chan time.Time
 		if node := s.set.Get(0); node != nil {
 			applied = node.FSM().ShardingChanged()
 			if sharding := node.FSM().Sharding(); sharding != nil {
-				// The founders are the catalog's first members, wherever shard 0 has moved since.
-				peers := withPeers(discovery.PeersOf(sharding.Founders, s.first.NodeID()), s.first.Peers())
-				clusterID, epoch := s.first.Cluster()
-				return datadir.Entry{ClusterID: clusterID, Epoch: epoch, Peers: peers, Joining: true}, sharding.Founders, true
+				if entry, known := s.entryAfter(ctx, sharding.Founders); known {
+					return entry, sharding.Founders, true
+				}
+				again = time.After(firstPause)
 			}
 		}
 		select {
@@ -102,10 +104,46 @@ func (s *splitter) awaitCatalog(ctx context.Context) (_ datadir.Entry, founders 
 			return entry, nil, true
 		case <-changed:
 		case <-applied:
+		case <-again:
 		case <-ctx.Done():
 			return datadir.Entry{}, nil, false
 		}
 	}
+}
+
+// entryAfter is how a node enters the catalog once its shard 0 has applied the split. The catalog began in
+// the epoch that shard 0 had then. If that has been recovered since, only the peers know which it was, and a
+// replica of a later one would pass for a recovered catalog. So a node that has lost its own waits for them.
+func (s *splitter) entryAfter(ctx context.Context, founders []*apipb.Member) (entry datadir.Entry, known bool) {
+	// The founders are the catalog's first members, wherever shard 0 has moved since.
+	entry.Peers, entry.Joining = withPeers(discovery.PeersOf(founders, s.first.NodeID()), s.first.Peers()), true
+	if entry.ClusterID, entry.Epoch = s.first.Cluster(); entry.Epoch == member.FirstEpoch {
+		return entry, true
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	epoch, found := s.findCatalog(ctx, entry.Peers)
+	if found {
+		entry.Epoch = min(entry.Epoch, epoch)
+	}
+	return entry, found || !s.first.HadCatalog()
+}
+
+// findCatalog returns the epoch of the first replica of the catalog that answers.
+func (s *splitter) findCatalog(ctx context.Context, peers []datadir.Peer) (epoch uint64, found bool) {
+	answers := make(chan *peerpb.ProbeResponse, len(peers))
+	for _, peer := range peers {
+		go func() {
+			answer, _ := s.set.config.Transport(shardid.Catalog).Peer("", peer.Address).Probe(ctx, &peerpb.ProbeRequest{}) // No answer is no catalog.
+			answers <- answer
+		}()
+	}
+	for range peers {
+		if answer := <-answers; answer != nil {
+			return answer.Epoch, true
+		}
+	}
+	return 0, false
 }
 
 // withPeers adds peers, each in place of one with its name.
@@ -181,20 +219,8 @@ func (s *splitter) isUnderWay(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
-	peers := s.first.Peers()
-	listed := make(chan bool, len(peers))
-	for _, peer := range peers {
-		go func() {
-			_, err := s.set.config.Transport(shardid.Catalog).Peer("", peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
-			listed <- err == nil
-		}()
-	}
-	for range peers {
-		if <-listed {
-			return s.awaitInvitation(ctx)
-		}
-	}
-	return false
+	_, found := s.findCatalog(ctx, s.first.Peers())
+	return found && s.awaitInvitation(ctx)
 }
 
 // awaitInvitation reports whether the catalog's leader calls this node in time.

@@ -56,18 +56,15 @@ var (
 
 // stateCollector measures the replicated state at each scrape, so its gauges
 // cannot drift. It leaves out what it cannot measure, since a zero would mislead.
-type stateCollector struct {
-	version  string
-	replicas *replicas.Set
-}
+type stateCollector struct{ *Node }
 
 // Describe sends no descriptors, which makes this an unchecked collector.
 func (stateCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (c stateCollector) Collect(into chan<- prometheus.Metric) {
 	out, root := scrape(into), c.replicas.Root()
-	out.emit(buildInfo, 1, c.version, runtime.Version())
-	out.emit(isReady, metrics.OneIf(root != nil && root.Ready() == nil))
+	out.emit(buildInfo, 1, c.config.Version, runtime.Version())
+	out.emit(isReady, metrics.OneIf(c.Ready() == nil))
 	if root != nil {
 		for _, placement := range root.FSM().Sharding().GetPlacements() {
 			if placement.Serving {

@@ -133,6 +133,9 @@ func (r *recovery) configFor(dir *datadir.Dir) cluster.Config {
 	return cluster.Config{Dir: dir, ShardID: dir.Shard(), Transport: r.peers.Group(dir.Shard()), Self: self}
 }
 
+var errSplitNotSaved = fault.New(apipb.Code_FAILED_PRECONDITION, "the catalog has yet to be filled from shard 0, whose last checkpoint here is from before the split; "+
+	"recover --shard 0 if that has lost its majority too, or else start the node and stop it cleanly. Then run this again")
+
 func (r *recovery) recover(ctx context.Context, dir *datadir.Dir) (_ cluster.Recovery, err error) {
 	if !r.Separate {
 		if err := checkNoLeader(ctx, r.root, dir, r.Certs); err != nil {
@@ -143,11 +146,18 @@ func (r *recovery) recover(ctx context.Context, dir *datadir.Dir) (_ cluster.Rec
 	if r.DryRun {
 		return cluster.PlanRecovery(config)
 	}
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
 	if first := dir.Group(0); first != nil && dir.Shard() == shardid.Catalog {
 		// Only a catalog whose majority was lost during the split asks for this.
 		var opened *cluster.Node
 		config.ShardZero = sync.OnceValue(func() *cluster.Node {
-			opened, _ = cluster.Open(r.configFor(first)) // Without it, the catalog waits.
+			var err error
+			if opened, err = cluster.Open(r.configFor(first)); err != nil {
+				giveUp(fmt.Errorf("the catalog has yet to be filled from shard 0, which cannot be opened: %w; recover it on another node", err))
+			} else if opened.FSM().Sharding() == nil {
+				giveUp(errSplitNotSaved)
+			}
 			return opened
 		})
 		defer func() {
@@ -198,7 +208,7 @@ func (r *recovery) checkReplacement(ctx context.Context, shard uint32) error {
 	catalog, err := repair.Inspect(ctx, r.root, time.Now(), func(_, _ int64) {})
 	if err != nil {
 		return err
-	} else if catalog.Summary == nil || !slices.Contains(catalog.Summary.Shards, shard) {
+	} else if catalog.Summary == nil || !slices.Contains(catalog.Summary.Placed, shard) {
 		return refuse("the last checkpoint of the catalog on node %q does not list %s; see `ferry shard list`, and stop the node cleanly", r.root.Name(), name)
 	}
 	if r.Backup != nil {

@@ -171,7 +171,7 @@ func (n *Node) openReplicas(replica cluster.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	state := stateCollector{version: n.config.Version, replicas: n.replicas}
+	state := stateCollector{n}
 	n.metrics.Registry.MustRegister(state)
 	n.metrics.ShowOnly(state.hosted)
 	if n.replicas.Root() != nil {

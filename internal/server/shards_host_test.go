@@ -19,6 +19,7 @@ import (
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/replicas"
 	"github.com/ferrymq/ferry/internal/server"
 	"github.com/ferrymq/ferry/internal/shardid"
 )
@@ -185,7 +186,7 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	}
 	proposeSplit(c)
 	awaitCatalog(c, 3, first...)
-	if n.Running.Replicas().Delete(shardid.Catalog) == nil {
+	if n.Running.Replicas().Delete(replicas.Removal{Shard: shardid.Catalog}) == nil {
 		t.Fatal("the root was deleted")
 	}
 	// A removal that was routed before the split must not pass for the cluster's.
@@ -222,8 +223,16 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 		}
 		return nil
 	})
+	if n.Running.ReadyGauge() != 0 {
+		t.Fatal("its metric says that it is ready")
+	}
 	release()
 	c.Eventually(n.Running.Ready)
+
+	t.Log("a replica is not deleted on a verdict from before it was adopted")
+	if err := n.Running.Replicas().Delete(replicas.Removal{ID: id}); err != nil || n.Replica(0) == nil || n.Replica(0).Identity().Member.Id != id {
+		t.Fatalf("got %v, and the replicas are %+v", err, n.Running.Replicas().List())
+	}
 
 	t.Log("a shard that cannot be repaired yet stops nothing else on its node")
 	n.Stop()
@@ -270,6 +279,7 @@ func TestLongANodeHostsSeveralGroups(t *testing.T) {
 	if awaitShardZero(c, n, shardID); idOf(n) != id || n.Running.Replicas().List()[0].Dir.CountSetAside() != 1 {
 		t.Fatalf("the id went from %s to %s, or no history was kept", id, idOf(n))
 	}
+	expectBodies(t, openSetAside(t, n), "t", "rescue", acknowledged)
 
 	t.Log("a catalog that was lost never votes again under its id")
 	n.Stop()

@@ -2,16 +2,24 @@ package server_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/archive"
+	"github.com/ferrymq/ferry/internal/broker"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/placement"
+	"github.com/ferrymq/ferry/internal/security/certs"
 	"github.com/ferrymq/ferry/internal/server"
 	"github.com/ferrymq/ferry/internal/shardid"
 )
@@ -164,4 +172,171 @@ func TestLongAShardWithNoReplicaLeftStartsAgain(t *testing.T) {
 	apart.Start()
 	expectExactly(t, apart, "t1", "rescue", slices.Concat(sent[1], nodetest.Messages("lost", 1)))
 	apart.Stop()
+}
+
+// openSetAside serves a node's only set-aside history as a cluster of its own.
+func openSetAside(t *testing.T, n *nodetest.Node) *nodetest.Node {
+	t.Helper()
+	kept, _ := filepath.Glob(filepath.Join(n.Dir, "set-aside", "*"))
+	if len(kept) != 1 {
+		t.Fatalf("%s has set aside %v", n.Name, kept)
+	}
+	c := nodetest.Unformed(t, 1, certs.Files{})
+	apart := c.Nodes[0]
+	apart.Name, apart.JoinList = n.Name, nil
+	check(t, os.Rename(kept[0], apart.Dir))
+	check(t, recoverGroup(c, apart, server.RecoverConfig{}))
+	apart.Start()
+	return apart
+}
+
+// The steps share one cluster, in which each shard has one replica.
+func TestLongRecoveriesLeaveEachShardOneHistory(t *testing.T) {
+	t.Parallel()
+	c := nodetest.StartSharded(t, 3, 2)
+	sent := topicOnEachShard(t, c, 2)
+	hosts := spreadSingly(t, c)
+	spare := c.Nodes[slices.IndexFunc(c.Nodes, func(n *nodetest.Node) bool { return !slices.Contains(hosts, n) })]
+
+	t.Log("a replica that was given up for lost returns, and knows nothing of the one in its place")
+	c.Verify()
+	hosts[1].Stop()
+	spare.Stop()
+	check(t, recoverGroup(c, spare, server.RecoverConfig{Shard: new(uint32(1)), Empty: true}))
+	spare.Start()
+	after := nodetest.Messages("after", 2)
+	spare.Send("t1", after...)
+	hosts[1].Start()
+	if on := c.AwaitShard(1).Replicas; !slices.Equal(on, []string{hosts[1].Name}) {
+		t.Fatalf("shard 1 is on %v", on)
+	}
+	expectExactly(t, hosts[1], "t1", "first", after)
+	expectExactly(t, openSetAside(t, hosts[1]), "t1", "rescue", sent[1])
+
+	t.Log("a replica that has diverged leaves its shard, which then moves back")
+	c.MoveShard(1, hosts[1], spare)
+	hosts[1].Stop()
+	folder, err := datadir.Open(hosts[1].Dir, datadir.Options{})
+	check(t, err)
+	if left := folder.Group(1); left != nil {
+		check(t, left.Delete())
+	}
+	diverged, err := folder.CreateGroup(1, "")
+	check(t, err)
+	clusterID, _ := folder.Cluster()
+	check(t, errors.Join(diverged.Bind(clusterID, spare.Replica(1).Report(false).Epoch), diverged.MarkDiverged("it differs"), folder.Close()))
+	hosts[1].Start()
+	c.Verify()
+	c.MoveShard(1, spare, hosts[1])
+	if kept := folder.CountSetAside(); kept != 1 {
+		t.Fatalf("%d histories were kept", kept)
+	}
+
+	t.Log("a catalog that is lost after shard 0 was recovered is made in the catalog's epoch")
+	hosts[0].Stop()
+	check(t, recoverGroup(c, hosts[0], server.RecoverConfig{Shard: new(uint32(0))}))
+	removeAll(t, hosts[0], "catalog*")
+	hosts[0].Start()
+	awaitCatalog(c, 3, c.Nodes...)
+
+	t.Log("a recovered catalog takes back a shard that it never heard of")
+	spare.Stop()
+	late := c.AddShard()
+	_, err = hosts[0].Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "late", Shard: &late})
+	check(t, err)
+	hosts[0].Send("late", after...)
+	crashAll(hosts)
+	check(t, recoverGroup(c, spare, server.RecoverConfig{Shard: new(shardid.Catalog)}))
+	for _, n := range c.Nodes {
+		n.Start()
+	}
+	awaitCatalog(c, 3, c.Nodes...)
+	c.Eventually(func() error {
+		_, err := spare.Admin().DescribeTopic(c.Context(), &apipb.Name{Name: "late"})
+		return err
+	})
+	expectExactly(t, spare, "late", "first", after)
+}
+
+func TestLongGroupsThatLoseTheirFoundersAreRecovered(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 3)
+	nodes, survivor, sent := slices.Clone(c.Nodes), c.Leader(), nodetest.Messages("m", 3)
+	survivor.Send("t", sent...)
+	briefly := func() context.Context {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		t.Cleanup(cancel)
+		return ctx
+	}
+	awaitError := func(says string, call func() (any, error)) {
+		t.Helper()
+		c.Eventually(func() error {
+			if _, err := call(); !strings.Contains(fmt.Sprint(err), says) {
+				return fmt.Errorf("got %v, which does not say %q", err, says) //nolint:errorlint // it may be nil
+			}
+			return nil
+		})
+	}
+
+	t.Log("the catalog's only founder is lost")
+	lost := c.Spare()
+	split := &statepb.Split{Founders: []*apipb.Member{lost.Running.Cluster().Identity().Member}}
+	lost.Stop()
+	_, err := survivor.Running.Cluster().Propose(c.Context(), &statepb.Command{Kind: &statepb.Command_Split{Split: split}})
+	check(t, err)
+	awaitError("recover --shard catalog", func() (any, error) {
+		return survivor.Admin().CreateTopic(briefly(), &apipb.TopicRequest{Name: "new"})
+	})
+	c.Eventually(func() error {
+		if survivor.Replica(shardid.Catalog) == nil {
+			return errors.New("the survivor has yet to make its catalog")
+		}
+		return nil
+	})
+	catalog := server.RecoverConfig{Shard: new(shardid.Catalog)}
+	crashAll(nodes)
+	expectRecoveryRefused(t, c, survivor, catalog, "from before the split")
+	check(t, recoverGroup(c, survivor, server.RecoverConfig{Shard: new(uint32(0))}))
+	check(t, recoverGroup(c, survivor, catalog))
+	for _, n := range nodes {
+		n.Start()
+	}
+	awaitCatalog(c, 3, nodes...)
+	c.AwaitShard(0)
+	expectExactly(t, survivor, "t", "g", sent)
+
+	t.Log("one new shard has a founder left, and the next has none")
+	for _, empty := range []bool{false, true} {
+		var id uint32
+		_, _, err = placement.Change(c.Context(), survivor.Admin().(*broker.Broker).Placement(), func(plan *placement.Plan, survey placement.Survey) (err error) {
+			if id, err = plan.Add("", survey); err != nil {
+				return err
+			}
+			for _, n := range nodes {
+				founder := n.Running.Cluster().Identity().Member
+				if founder.Id = datadir.NewID(); n == survivor && !empty {
+					left, err := n.Running.Replicas().Create(id)
+					check(t, err)
+					founder = left.Identity().Member
+				}
+				plan.Shard(id).Founders = append(plan.Shard(id).Founders, founder)
+			}
+			return nil
+		})
+		check(t, err)
+		awaitError(map[bool]string{false: "recover --shard 1` there", true: "recover --shard 2 --empty` there"}[empty], func() (any, error) {
+			return survivor.Admin().AddShard(briefly(), &apipb.AddShardRequest{})
+		})
+		c.Eventually(func() error {
+			if own := survivor.Replica(id); own == nil || own.Report(false).Waiting != empty {
+				return errors.New("the survivor has yet to do its part")
+			}
+			return nil
+		})
+		survivor.Stop()
+		check(t, recoverGroup(c, survivor, server.RecoverConfig{Shard: &id, Empty: empty}))
+		survivor.Start()
+		c.AwaitShard(id)
+		c.Verify()
+	}
 }

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -97,21 +96,33 @@ func (l *localReplica) found(ctx context.Context) error {
 func (l *localReplica) deleteIfOut(ctx context.Context, replica *replicas.Replica) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	departure := &forwardpb.Departure{Id: replica.Dir.NodeID(), Name: l.node}
-	if cluster, epoch := replica.Dir.Cluster(); cluster != "" {
-		departure.Epoch = epoch
-	}
-	out, err := l.Cluster.ConfirmDeparture(ctx, l.shard, departure)
-	switch _, diverged := replica.Dir.Diverged(); {
+	removal := replicas.RemovalOf(replica.Dir)
+	switch out, err := l.Cluster.ConfirmDeparture(ctx, l.shard, &forwardpb.Departure{Id: removal.ID, Name: l.node, Epoch: removal.Epoch}); {
 	case fault.Transient(err): // A shard with no leader is reported elsewhere.
 		return nil
-	case err != nil || !out || replica.Dir.NodeID() != departure.Id: // A repair may have given it a new id and a place.
+	case err != nil:
 		return err
-	case diverged:
-		return errors.New("this node's replica has left its shard, and is kept because its history differs from the shard's")
+	case !out:
+		_, err := l.yield(ctx, removal)
+		return err
 	}
 	l.Logger.Info("deleting a replica that has left its shard", "shard", l.shard)
-	return l.Replicas.Delete(l.shard)
+	return l.Replicas.Delete(removal)
+}
+
+// yield sets a replica aside if its shard has a leader in a later epoch. A replica finds that out by itself
+// only if it knew the one that was recovered.
+func (r *reconciler) yield(ctx context.Context, own replicas.Removal) (yielded bool, _ error) {
+	shard := r.Cluster.Local().Shard(own.Shard)
+	if own.Epoch == 0 || shard == nil {
+		return false, nil
+	}
+	leader := r.Cluster.Survey(ctx, &forwardpb.ReportQuery{}, slices.Concat(shard.Goal, shard.Replicas)...).Leader(own.Shard)
+	if leader.GetEpoch() <= own.Epoch {
+		return false, nil
+	}
+	own.KeepFor = "its shard was recovered on node " + leader.Member.Name
+	return true, r.Replicas.Delete(own)
 }
 
 // arrivals bounds the replicas that are moving to this node.

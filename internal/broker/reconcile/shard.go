@@ -10,6 +10,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/placement"
+	"github.com/ferrymq/ferry/internal/replicas"
 )
 
 // joinTurn is how long a leader waits for one learner before it sees to the rest of its group.
@@ -29,9 +30,15 @@ func (l shardLeader) step(ctx context.Context) (busy bool, _ error) {
 	}
 	plan, own := l.Cluster.Local(), node.Report(false)
 	shard := plan.Shard(l.shard)
-	if shard == nil || !own.Leading {
+	if !own.Leading {
 		return false, nil
+	} else if shard == nil {
+		return true, l.reclaim(ctx, own)
 	} else if report := reportOf(shard, own); report != nil {
+		// The catalog may have a recovered replica's report, which this one must not undo.
+		if yielded, err := l.yield(ctx, replicas.Removal{Shard: l.shard, ID: own.Member.Id, Epoch: own.Epoch}); yielded {
+			return true, err
+		}
 		return true, l.report(ctx, node, report)
 	}
 	// A follower that is silent may have come back wiped.
@@ -49,6 +56,17 @@ func (l shardLeader) step(ctx context.Context) (busy bool, _ error) {
 		return true, err
 	}
 	return true, l.take(ctx, node, next)
+}
+
+// reclaim gives a recovered catalog back a shard that was added in its lost history.
+func (l shardLeader) reclaim(ctx context.Context, own *forwardpb.ReplicaReport) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, _, err := placement.Change(ctx, l.Cluster, func(plan *placement.Plan, _ placement.Survey) error {
+		plan.Reclaim(own)
+		return nil
+	})
+	return err
 }
 
 // reportOf returns nil if the catalog has the group as it is.

@@ -150,6 +150,9 @@ func (f *folder) load(options Options) (root *Dir, err error) {
 	if err := refuseUnfinishedRestore(f.path); err != nil {
 		return nil, err
 	}
+	if err := f.finishRenaming(); err != nil {
+		return nil, fmt.Errorf("data folder %s: %w", f.path, err)
+	}
 	deleted, err := f.scan()
 	if err == nil && len(deleted)+len(f.groups)+len(f.lost) == 0 {
 		err = f.create(options)

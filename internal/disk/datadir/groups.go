@@ -39,7 +39,7 @@ func newFolder(path string, lock *os.File) *folder {
 }
 
 func (f *folder) newDir(shard uint32) *Dir {
-	dir := &Dir{folder: f, shard: shard, reserve: nil}
+	dir := &Dir{folder: f, shard: shard}
 	if f.space != nil {
 		dir.reserve = f.space.Sibling()
 	}
@@ -237,13 +237,16 @@ func (f *folder) finishDeleting(shard uint32) error {
 	return nil
 }
 
-// markDeleted draws on the reserve through the catalog, which is open. A full disk is one reason to delete a replica.
 func (f *folder) markDeleted(shard uint32) error {
-	reserve := f.space
+	return f.writeIdentity(f.openReserve(), shard, identity{deleted: true})
+}
+
+// openReserve is for a replica that is closed. A full disk is one reason to delete it.
+func (f *folder) openReserve() *disk.Reserve {
 	if catalog := f.Group(shardid.Catalog); catalog != nil {
-		reserve = catalog.reserve
+		return catalog.reserve
 	}
-	return f.writeIdentity(reserve, shard, identity{deleted: true})
+	return f.space
 }
 
 func (f *folder) writeIdentity(reserve *disk.Reserve, shard uint32, next identity) error {

@@ -119,6 +119,51 @@ func TestEachGroupGivesUpOnlyItsOwnHistory(t *testing.T) {
 	}
 }
 
+// expectHistory wants a data folder that has just one of splitFolder's shards.
+func expectHistory(t *testing.T, path string, shard uint32) {
+	t.Helper()
+	dir := open(t, path, datadir.Options{})
+	_, err := os.Stat(filepath.Join(dir.ShardPath(), "history"))
+	if id, _ := dir.Cluster(); err != nil || id == "" || !slices.Equal(shardsOf(dir), []uint32{shard}) || len(dir.Lost()) > 0 {
+		t.Fatalf("the folder has %v: %v", slices.Sorted(maps.Keys(contents(t, path))), err)
+	}
+	must(t, dir.Close())
+}
+
+func TestARetiredReplicaIsKeptOnlyForAReason(t *testing.T) {
+	for _, test := range []struct{ diverged, keepFor string }{{}, {diverged: "it differs"}, {keepFor: "it was overruled"}} {
+		root := open(t, splitFolder(t), datadir.Options{})
+		if test.diverged != "" {
+			must(t, root.Group(2).MarkDiverged(test.diverged))
+		}
+		aside, err := root.Group(2).Retire(test.keepFor)
+		must(t, err)
+		if kept := test.diverged+test.keepFor != ""; root.Group(2) != nil || kept != (root.CountSetAside() == 1) {
+			t.Fatalf("with %+v the folder has %v, and %d set aside", test, shardsOf(root), root.CountSetAside())
+		} else if kept {
+			expectHistory(t, aside, 2)
+		}
+	}
+}
+
+func TestBecomingShardZeroResumes(t *testing.T) {
+	// A folder in the way fails one of the renames, which stands for a crash before it.
+	for _, obstacle := range []string{"shard-0", "identity"} {
+		whole, path := splitFolder(t), t.TempDir()
+		for _, name := range []string{"shard-2", "shard-2.identity", "shard-2.identity.copy"} {
+			must(t, os.Rename(filepath.Join(whole, name), filepath.Join(path, name)))
+		}
+		dir := open(t, path, datadir.Options{})
+		must(t, os.MkdirAll(filepath.Join(path, obstacle, "full"), 0o700))
+		if dir.BecomeShardZero() == nil {
+			t.Fatalf("%s was overwritten", obstacle)
+		}
+		must(t, dir.Close())
+		must(t, os.RemoveAll(filepath.Join(path, obstacle)))
+		expectHistory(t, path, 0)
+	}
+}
+
 func TestALostIdentityCostsOnlyItsShard(t *testing.T) {
 	path := splitFolder(t)
 	spoil := func(stem string) {
@@ -139,8 +184,7 @@ func TestALostIdentityCostsOnlyItsShard(t *testing.T) {
 	}
 	aside, err := root.SetAsideLost(2)
 	must(t, err)
-	_, err = os.Stat(filepath.Join(aside, "shard-2", "history"))
-	must(t, err)
+	expectHistory(t, aside, 2)
 	_, err = root.CreateGroup(2, "")
 	must(t, err)
 	must(t, root.Close())

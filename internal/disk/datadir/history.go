@@ -2,13 +2,19 @@ package datadir
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/disk"
 )
 
-const damagedFolder = "damaged"
+const (
+	damagedFolder = "damaged"
+	// renamingSuffix is on the identity file of a group that is becoming shard 0.
+	renamingSuffix = ".renaming"
+)
 
 // Successor returns the id under which the node goes on if it gives up its history.
 // It is the same after a restart, since the cluster may have been told it.
@@ -106,18 +112,37 @@ func IsUsed(path string) bool {
 }
 
 // BecomeShardZero gives the folder's only replica the names of a cluster that has not been split.
-// Nothing else may be using the folder.
+// Nothing else may be using the folder. After a crash, Open finishes this.
 func (d *Dir) BecomeShardZero() error {
-	old, next := d.names(), namesOf(0)
-	err := os.RemoveAll(filepath.Join(d.path, old.spare))
-	for _, move := range [][2]string{{old.history, next.history}, {old.identity, next.identity}} {
-		if err == nil {
-			err = os.Rename(filepath.Join(d.path, move[0]), filepath.Join(d.path, move[1]))
-		}
+	own := d.names()
+	if err := os.RemoveAll(filepath.Join(d.path, own.spare)); err != nil {
+		return err
 	}
-	if err != nil {
+	if err := d.rename(own.identity, own.identity+renamingSuffix); err != nil {
 		return err
 	}
 	d.groups, d.shard = map[uint32]*Dir{0: d}, 0
-	return disk.SyncDir(d.path)
+	return d.finishRenaming()
+}
+
+// finishRenaming makes shard 0 of the group whose identity file has renamingSuffix, if there is one.
+func (f *folder) finishRenaming() error {
+	entries, err := os.ReadDir(f.path)
+	for _, entry := range entries {
+		name, marked := strings.CutSuffix(entry.Name(), renamingSuffix)
+		if shard, found := groupOf(name); marked && found {
+			if err := f.rename(namesOf(shard).history, namesOf(0).history); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			return f.rename(entry.Name(), identityFile)
+		}
+	}
+	return err
+}
+
+func (f *folder) rename(from, to string) error {
+	if err := os.Rename(filepath.Join(f.path, from), filepath.Join(f.path, to)); err != nil {
+		return err
+	}
+	return disk.SyncDir(f.path)
 }

@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -55,16 +56,11 @@ func (d *Dir) SetAsideLost(shard uint32) (movedTo string, err error) {
 	if d.Lost()[shard] == nil {
 		return "", nil
 	}
-	if history := namesOf(shard).history; exists(filepath.Join(d.path, history)) {
-		if movedTo, err = d.prepareSetAside(history, "its identity files were damaged"); err != nil {
-			return "", err
-		}
-		if err := d.reserve.WithRoom(func() error { return os.Rename(filepath.Join(d.path, history), filepath.Join(movedTo, history)) }); err != nil {
-			return "", err
-		}
-		if err := errors.Join(disk.SyncDir(movedTo), disk.SyncDir(d.path)); err != nil {
-			return "", err
-		}
+	// Its own identity is unknown, and a recovery needs one.
+	root := d.current()
+	standIn := identity{split: true, nodeID: NewID(), name: root.name, clusterID: root.clusterID, epoch: root.epoch, raftLog: root.raftLog}
+	if movedTo, err = d.setAside(shard, standIn, "its identity files were damaged"); err != nil {
+		return "", err
 	}
 	if err := d.markDeleted(shard); err != nil {
 		return "", err
@@ -73,6 +69,30 @@ func (d *Dir) SetAsideLost(shard uint32) (movedTo string, err error) {
 	delete(d.lost, shard)
 	d.mu.Unlock()
 	return movedTo, d.finishDeleting(shard)
+}
+
+// Retire is Delete, but first sets the history aside if that has diverged, or if there is a reason to keep it.
+// A crash between the two leaves a replica with files missing, which counts as damage.
+func (d *Dir) Retire(keepFor string) (movedTo string, err error) {
+	if reason, diverged := d.Diverged(); diverged || keepFor != "" {
+		if movedTo, err = d.setAside(d.shard, d.current(), cmp.Or(keepFor, reason)); err != nil {
+			return "", err
+		}
+	}
+	return movedTo, d.Delete()
+}
+
+// setAside makes a data folder of a group that is not open. It returns none if there is no history.
+func (f *folder) setAside(shard uint32, as identity, reason string) (movedTo string, err error) {
+	leaving := &Dir{folder: f, shard: shard, reserve: f.openReserve()}
+	leaving.identity.Store(&as)
+	if !exists(leaving.ShardPath()) {
+		return "", nil
+	}
+	if movedTo, err = leaving.prepareSetAside(leaving.names().history, reason); err != nil {
+		return "", err
+	}
+	return movedTo, leaving.moveShard(movedTo)
 }
 
 // prepareSetAside makes the folder for the shard.
