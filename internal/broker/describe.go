@@ -184,17 +184,27 @@ func (b *Broker) GroupConfig(ctx context.Context, name string) (*apipb.GroupConf
 	return lookUp(ctx, b.router, groupConfigCall, name, (*query.Reader).GroupConfig)
 }
 
-// lookUp prefers the leader's answer, since a client caches what it is told and this replica
-// may lag. But a client should be able to start during an election, so lookUp falls back on
-// this replica.
+// lookUp is preferLeader for the config of a name.
 func lookUp[Config message](
 	ctx context.Context, r *router, remote leaderCall[*apipb.Name, Config], name string, local func(*query.Reader, string) (Config, error),
 ) (Config, error) {
+	return preferLeader(ctx, r, remote, &apipb.Name{Name: name}, func(catalog *query.Reader) (Config, error) { return local(catalog, name) })
+}
+
+// preferLeader asks the leader, since a client caches what it is told and this replica may lag. But a client should
+// be able to start during an election, so it falls back on this replica, unless that would say that a name is missing.
+func preferLeader[Request, Response message](
+	ctx context.Context, r *router, remote leaderCall[Request, Response], request Request, local func(*query.Reader) (Response, error),
+) (Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	config, err := remote.onMeta(ctx, r, &apipb.Name{Name: name})
-	if fault.Transient(err) || fault.CodeOf(err) == apipb.Code_OVERLOADED {
-		return local(r.catalog().Query(), name)
+	response, err := remote.onMeta(ctx, r, request)
+	if !fault.Transient(err) && fault.CodeOf(err) != apipb.Code_OVERLOADED {
+		return response, err
 	}
-	return config, err
+	own, ownErr := local(r.catalog().Query())
+	if code := fault.CodeOf(ownErr); code == apipb.Code_TOPIC_NOT_FOUND || code == apipb.Code_GROUP_NOT_FOUND {
+		return response, unsent(err)
+	}
+	return own, ownErr
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -90,21 +91,48 @@ func unbornQueues(r *router, topic string, err error) uint32 {
 	return limits.QueuesOf(topic, config)
 }
 
-// Parts is how many shards have a part of a topic's queues, or for no topic of a retry queue. A topic that
-// does not exist has one. As for TopicConfig, the leader answers if it can.
-func (c queueCalls) Parts(ctx context.Context, topic string) uint32 {
-	r := c.router
-	if !r.split() {
-		return 1
+// QueueCount is how many queues a topic has on all of its shards, or would get by being used.
+func (c queueCalls) QueueCount(ctx context.Context, topic string) (uint32, error) {
+	if err := limits.CheckTopic(topic); err != nil {
+		return 0, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
-	defer cancel()
-	question := &forwardpb.Use{Topic: topic}
-	location, err := locateCall.call(ctx, r.meta(), question)
-	if mayPass(err) {
-		location, _ = r.catalog().Query().Locate(question)
+	parts, err := c.Parts(ctx, topic)
+	if err != nil {
+		return 0, err
 	}
-	return uint32(max(len(location.GetShards()), 1))
+	config, err := lookUpKnown(ctx, c.router, topicConfigCall, &apipb.Name{Name: topic}, topic, func(catalog *query.Reader) (*apipb.TopicConfig, error) {
+		return catalog.TopicConfig(topic)
+	})
+	if parts == 0 { // It may have been created since, on several shards.
+		return limits.QueuesOf(topic, nil), err
+	}
+	return limits.QueuesOf(topic, config) * parts, err
+}
+
+// Parts is how many shards have a part of a topic's queues, or for no topic of a retry queue. It is 0 for
+// a topic that the leader does not have.
+func (c queueCalls) Parts(ctx context.Context, topic string) (uint32, error) {
+	r, question := c.router, &forwardpb.Use{Topic: topic}
+	if _, missing := r.catalog().Query().Locate(question); missing == nil && !r.split() {
+		return 1, nil
+	}
+	location, err := lookUpKnown(ctx, r, locateCall, question, topic, func(catalog *query.Reader) (*forwardpb.Location, error) { return catalog.Locate(question) })
+	if fault.CodeOf(err) == apipb.Code_TOPIC_NOT_FOUND {
+		return 0, nil
+	}
+	return uint32(max(len(location.GetShards()), 1)), err
+}
+
+// lookUpKnown is preferLeader for an answer that must be no guess. A topic that this replica lacks may yet
+// exist, as after a start, so only the leader answers for it.
+func lookUpKnown[Request, Response message](
+	ctx context.Context, r *router, remote leaderCall[Request, Response], request Request, topic string, local func(*query.Reader) (Response, error),
+) (Response, error) {
+	if _, missing := r.catalog().Query().Locate(&forwardpb.Use{Topic: topic}); missing == nil {
+		return preferLeader(ctx, r, remote, request, local)
+	}
+	response, err := remote.onMeta(ctx, r, request)
+	return response, unsent(err)
 }
 
 // LeaderOfQueue is the peer address of the leader of a queue's shard. It is empty until the split, and if this node knows of none.

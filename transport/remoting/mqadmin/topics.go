@@ -41,7 +41,10 @@ func (c topicCalls) put(call *serve.Call) (*remoting.Frame, error) {
 		return nil, limits.CheckGroup(group)
 	}
 	// Tools count the queues of all shards, and a topic's setting is for each.
-	parts := c.broker.Parts(call, request.Name)
+	parts, err := c.broker.Parts(call, request.Name)
+	if parts = max(parts, 1); err != nil {
+		return nil, err
+	}
 	*request.Config.Queues = uint32((uint64(*request.Config.Queues) + uint64(parts) - 1) / uint64(parts))
 	for attribute := range strings.SplitSeq(call.Request.Fields.Get("attributes"), ",") {
 		name, value, _ := strings.Cut(strings.TrimSpace(attribute), "=")
@@ -145,7 +148,11 @@ func (c topicCalls) config(call *serve.Call) (*remoting.Frame, error) {
 		return nil, err
 	}
 	if _, isRetry := retryGroup(name); isRetry {
-		return serve.ReplyJSON(showTopic(shown, &apipb.Topic{Config: &apipb.TopicConfig{Queues: new(c.broker.Parts(call, ""))}}))
+		parts, err := c.broker.Parts(call, "")
+		if err != nil {
+			return nil, err
+		}
+		return serve.ReplyJSON(showTopic(shown, &apipb.Topic{Config: &apipb.TopicConfig{Queues: &parts}}))
 	}
 	topic, err := c.broker.DescribeTopic(call, &apipb.Name{Name: name})
 	if err != nil {

@@ -113,25 +113,25 @@ func (r *Router) queuesOf(call *serve.Call, topic string) (int32, error) {
 		if err != nil {
 			return 0, asMissingTopic(err)
 		}
-		return int32(r.env.Broker.Parts(call, "")), nil
+		parts, err := r.env.Broker.Parts(call, "")
+		return int32(parts), err
 	}
 	switch topic {
 	case serve.ReplyTopic:
 		return 1, nil
 	case remoting.DefaultTopic:
 		// A producer hides why it got no route. With this one it sends, and shows why that is refused.
-		return limits.DefaultQueues, nil
+		// It must not borrow these queues merely because no leader could tell its topic's.
+		_, err := r.env.Broker.Parts(call, topic)
+		return limits.DefaultQueues, err
 	case remoting.TraceTopic:
 	default:
 		if _, err := call.AdmitLocal(access.Any().Topic(topic)); err != nil {
 			return 0, err
 		}
 	}
-	config, err := r.env.Broker.TopicConfig(call, topic)
-	if err != nil {
-		return 0, err
-	}
-	return int32(limits.QueuesOf(topic, config) * r.env.Broker.Parts(call, topic)), nil
+	queues, err := r.env.Broker.QueueCount(call, topic)
+	return int32(queues), err
 }
 
 // asMissingTopic turns a missing group into the one refusal that clients expect of a name server.

@@ -128,6 +128,37 @@ func TestRouteOfEachKindOfTopic(t *testing.T) {
 	}
 }
 
+// A client keeps a route for 30 s, and a selector that divides by a wrong count breaks its order.
+func TestANodeThatMayLagGuessesNoRoute(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 3)
+	lagging, leader := c.Follower(), c.Leader()
+	create := func(name string) {
+		if _, err := leader.Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: name, Config: &apipb.TopicConfig{Queues: new(uint32(3))}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	create("known")
+	c.Verify()
+	lagging.Isolate()
+	create("missed")
+	if queues := routeOf(remotingtest.Dial(t, lagging), "known").Queues[0].Read; queues != 3 {
+		t.Errorf("a topic that the node knows has %d queues", queues)
+	}
+	// A producer that gets no route borrows that of the default topic.
+	for _, topic := range []string{"missed", remoting.DefaultTopic} {
+		remotingtest.Dial(t, lagging).Expect(remoting.Unavailable, remoting.GetRoute, nil, "topic", topic)
+	}
+
+	lagging.Heal()
+	c.Leader().Set(&apipb.Settings{AutoCreate: new(false)})
+	c.Verify()
+	leader, lagging = c.Leader(), c.Follower()
+	lagging.Isolate()
+	leader.CreateGroup("missed", nil)
+	remotingtest.Dial(t, lagging).Expect(remoting.Unavailable, remoting.GetRoute, nil, "topic", "%RETRY%missed")
+}
+
 func TestRoutesNeedAGrant(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 1)
