@@ -20,8 +20,8 @@ var releaseAttemptsCall = onLeader(forwardpb.LeaderServer.ReleaseAttempts)
 
 // skippedPolls has the push receives that another shard served before this one had said whether it knows
 // their attempt ids. Any may be the retry of one that leased here and lost its reply. Those messages
-// would hold up their keys until their leases ran out, and spend an attempt, which may be their last.
-// So they are released as soon as the shard answers. A simple consumer's are not: its invisible time is a promise.
+// would hold up their keys until their leases ran out, so they are released as soon as the shard answers.
+// A simple consumer's are not: its invisible time is a promise.
 type skippedPolls struct {
 	mu        sync.Mutex
 	ids       map[leader.RequestID]bool

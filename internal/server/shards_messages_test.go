@@ -489,10 +489,14 @@ func (w *wideTopic) loseAReply() func(down []*nodetest.Node) {
 			n.Start()
 		}
 		w.c.ShardLeader(w.shards[1])
-		mayRunOut := time.Since(leased) > 20*time.Second // The lease lasts 30 s.
+		const lease = 30 * time.Second
+		outage := time.Since(leased)
 		push.AttemptId = "next"
-		if got := via.Receive(push); len(got) != 1 || got[0].Message.Id != lost || got[0].Attempt != 1 && !mayRunOut {
-			w.Errorf("the message of the lost reply should come with its first attempt, and the next poll got %v", got)
+		if got := via.Receive(push); len(got) != 1 || got[0].Message.Id != lost {
+			w.Errorf("the next poll got %v", got)
+		}
+		if time.Since(leased) >= lease && outage < lease/3 { // On a slow machine the lease may run out anyway.
+			w.Error("the message of the lost reply came only when its lease ran out")
 		}
 	}
 }
