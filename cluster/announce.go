@@ -15,6 +15,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
+	"github.com/ferrymq/ferry/internal/shardid"
 )
 
 // announcer keeps the cluster's record of this node true. A node that has moved gets no
@@ -69,7 +70,11 @@ func (a announcer) tell(other rpc.Peer) (addresses []string) {
 	case answer.GetDisplaced():
 		a.former.reclaim()
 	case fault.CodeOf(err) == apipb.Code_NOT_FOUND:
-		if !a.shard.replica.SetRemoved(true) {
+		switch known := a.shard.replica.SetRemoved(true); {
+		case known:
+		case a.shardID != shardid.Catalog && a.dir.HadCatalog():
+			a.logger.Info("this node's replica has left its shard")
+		default:
 			a.logger.Warn("this node has been removed from its cluster")
 		}
 	case err != nil && !fault.Transient(err):

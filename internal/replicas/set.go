@@ -39,7 +39,7 @@ type Set struct {
 	view   atomic.Pointer[view]
 	split  splitter
 	close  func() error
-	// caughtUp is the answer of CaughtUp, once that is final.
+	// caughtUp is the answer of checkCaughtUp, once that is final.
 	caughtUp atomic.Bool
 
 	// changing orders the making and deleting of replicas.

@@ -85,7 +85,7 @@ func (n *Node) newInstance(replica *cluster.Node) (_ replicas.Service, err error
 	})
 	admin.RegisterBackups(server, admin.BackupConfig{Open: calls.Backup})
 	running, cancel := context.WithCancel(context.Background())
-	n.serving.Go(registerHealth(running, server, func() error { return n.readyWith(root.get()) }).follow)
+	n.serving.Go(registerHealth(running, server, func() error { return n.replicas.Ready(root.get()) }).follow)
 
 	made := &instance{node: n, root: root, listener: listener, broker: calls, guard: guard, seen: seen, server: server, protocol: protocol, classic: classic, running: running, cancel: cancel}
 	made.drain = sync.OnceValue(made.beginDrain)

@@ -263,16 +263,9 @@ var errReopening = errors.New("it is about to serve again")
 // Ready returns nil, or why the node should not be sent clients.
 func (n *Node) Ready() error {
 	if replica := n.Cluster(); replica != nil {
-		return n.readyWith(replica)
+		return n.replicas.Ready(replica)
 	}
 	return fmt.Errorf("the node is being repaired from its peers: %w", cmp.Or(n.replicas.RootErr(), errReopening))
-}
-
-func (n *Node) readyWith(root *cluster.Node) error {
-	if err := root.Ready(); err != nil {
-		return err
-	}
-	return n.replicas.CaughtUp()
 }
 
 // ClockStepped says that Tuning.Clock has jumped, so that what is now due need not wait for a sleep to end.

@@ -96,10 +96,16 @@ func TestLongAShardAndThenTheCatalogAreRecoveredWhileTheRestRunsOn(t *testing.T)
 	}
 	survivor, other := healthy[0], healthy[1]
 	kept := []any{other.Running.Replicas().Get(0), other.Running.Replicas().Get(1)}
-	survivor.Stop()
 	c.Eventually(func() error {
 		if leader := other.Running.Cluster().Leadership().LeaderID; leader != "" {
 			return fmt.Errorf("%s still takes %s to lead the catalog", other.Name, leader)
+		}
+		return other.Running.Ready()
+	})
+	survivor.Stop()
+	c.Eventually(func() error {
+		if other.Running.Ready() == nil {
+			return fmt.Errorf("%s is ready with no majority at all", other.Name)
 		}
 		return nil
 	})
