@@ -66,7 +66,7 @@ func TestANodeThatIsCatchingUpGoesByTheLeadersLevel(t *testing.T) {
 		_, replace := b.Send(ctx, sendOf(&apipb.Message{Keys: []string{"k"}, DelayMs: new(int64(1)), Replace: true}))
 		_, large := b.Send(ctx, sendOf(&apipb.Message{Body: make([]byte, limits.BodyBytes-1)}))
 		_, _, classic := b.SendClassic(ctx, sendOf(&apipb.Message{SendId: 1}), false)
-		_, move := b.RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: "t", Handle: "key:k", DelayMs: new(int64(1))})
+		_, move := timerCalls{b.router}.RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: "t", Handle: "key:k", DelayMs: new(int64(1))})
 		_, poll := b.Receive(ctx, &apipb.ReceiveRequest{Topic: "t", Group: "g", MaxMessages: 1, InvisibleMs: 60_000, SqlFilter: new("a = 1 = TRUE")})
 		for i, err := range []error{replace, large, classic, move, poll} {
 			if (err == nil) != (level == 3) || fault.CodeOf(err) == apipb.Code_UNSUPPORTED {
