@@ -58,7 +58,8 @@ func TestANodeThatIsCatchingUpGoesByTheLeadersLevel(t *testing.T) {
 	t.Cleanup(func() { _ = empty.Close() })
 	for level, want := range map[uint32][]string{0: nil, 2: nil, 3: {"send", "send", "send", "reschedule", "receive"}} {
 		leader, ctx := &leaderAt{level: level}, t.Context()
-		b := &Broker{router: routerTo(ctx, leader, empty), polling: ctx}
+		r := routerTo(ctx, leader, empty)
+		b := &Broker{router: r, timerCalls: timerCalls{r}, polling: ctx}
 		sendOf := func(message *apipb.Message) *apipb.SendRequest {
 			message.Id, message.Body = "id", append(message.Body, 'x')
 			return &apipb.SendRequest{Topic: "t", Messages: []*apipb.Message{message}}
