@@ -93,10 +93,11 @@ test-full-disk: build ## fill small volumes under real nodes; needs Linux, root,
 test-memory: build ## flood real nodes, and check their peak memory; needs Linux, root and cgroups
 	$(GO) test -tags memory -count 1 -timeout 10m -v ./scripts/memory
 
-test-faults: ## one run through every fault, on a fresh seed, a short one on bolt, and a rolling restart; needs what jepsen needs
+test-faults: ## one run through every fault, on a fresh seed, a short one on bolt, a rolling restart and a split; needs what jepsen needs
 	$(MAKE) jepsen ARGS='--faults mixed --duration 1m --expect-corrections'
 	$(MAKE) jepsen ARGS='--raft-log bolt --faults power-all,damage-flip,snapshot --duration 10s'
 	$(MAKE) jepsen ARGS='--scenario rolling-restart'
+	$(MAKE) jepsen ARGS='--scenario split --shards 2 --nodes 5 --duration 10s --workload queue,timers,fifo,txn,topics'
 
 jepsen: build-faults ## check real nodes under faults; needs Linux and root; ARGS='--list' shows the choices
 	bash scripts/jepsen.sh --ferry bin/ferry-faults $(ARGS)
