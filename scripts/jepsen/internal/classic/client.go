@@ -51,8 +51,10 @@ type Client struct {
 	cutOff     time.Time
 	nameServer string
 	routes     map[string]*remoting.Route
-	// brokers has each broker name's address, from the latest route of any topic.
-	brokers map[string]string
+	// brokers has each broker name's addresses by id, from the latest route of any topic. The master's is 0.
+	brokers map[string]map[int64]string
+	// suggested has the id of the broker that each queue's last pull named for the next.
+	suggested map[remoting.Queue]int64
 	// turn picks the queue of the next send.
 	turn int
 }
@@ -65,7 +67,8 @@ func NewClient(config wire.Config, id string) *Client {
 func newClient(config wire.Config, id string, onRequest func(address string, request *remoting.Frame)) *Client {
 	c := &Client{
 		config: config, id: id, onRequest: onRequest, random: wire.Random(config.Seed, "classic "+id),
-		conns: map[string]*remoting.Conn{}, routes: map[string]*remoting.Route{}, brokers: map[string]string{},
+		conns: map[string]*remoting.Conn{}, routes: map[string]*remoting.Route{},
+		brokers: map[string]map[int64]string{}, suggested: map[remoting.Queue]int64{},
 	}
 	c.alive, c.kill = context.WithCancel(context.Background())
 	c.every(RoutePeriod, c.refreshRoutes)

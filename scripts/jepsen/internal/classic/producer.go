@@ -69,7 +69,7 @@ func (p *Producer) SendDelayed(message call.Message, delay time.Duration) {
 
 // Transaction is an acknowledged half message.
 type Transaction struct {
-	id, broker string
+	id string
 	// fields name it to the broker.
 	fields []any
 }
@@ -85,16 +85,17 @@ func (p *Producer) SendHalf(message call.Message, decision Decision) *Transactio
 		return nil
 	}
 	_, offset, _ := remoting.ParseOffsetID(got.fields.Get("msgId")) // With a bad id, the broker ends nothing.
-	t := &Transaction{id: message.ID, broker: got.broker, fields: []any{
+	t := &Transaction{id: message.ID, fields: []any{
 		"transactionId", got.fields.Get("transactionId"), "commitLogOffset", offset, "tranStateTableOffset", got.fields.Get("queueOffset"), "fromTransactionCheck", false,
 	}}
-	_ = p.end(t, p.addressOf(t.broker), decision, true)
+	_ = p.end(t, p.addressOf(got.broker), decision, true)
 	return t
 }
 
 // End repeats a decision, and reports whether the broker answered. The Java client never asks for an answer.
+// Any node will do, since the half message's broker name may have gone with its node.
 func (p *Producer) End(t *Transaction, decision Decision) bool {
-	code := remoting.CodeOf(p.end(t, p.addressOf(t.broker), decision, false))
+	code := remoting.CodeOf(p.end(t, p.pickNameServer(), decision, false))
 	return code != -1 && code != remoting.Unavailable
 }
 

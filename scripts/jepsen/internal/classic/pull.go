@@ -21,16 +21,22 @@ func (c *Client) pull(queue remoting.Queue, request call.Pull, wait time.Duratio
 	if request.Assignment == 0 {
 		code, flags, filter = remoting.LitePullMessage, flags|remoting.PullLite|remoting.PullFilters, []any{"subscription", "*"}
 	}
+	address, slave := c.pullAddress(queue)
+	if slave {
+		request.Commit = 0
+	}
 	if request.Commit > 0 {
 		flags |= remoting.PullCommits
 	}
 	request.Queue = queueOf(queue)
-	e := exchange{name: "pull", request: request, address: c.addressOf(queue.Broker), timeout: wait + callTimeout}
+	e := exchange{name: "pull", request: request, address: address, timeout: wait + callTimeout}
 	e.frame = newFrame(code, nil, append(filter, "consumerGroup", request.Group, "topic", queue.Topic, "queueId", queue.ID, "queueOffset", request.Offset,
 		"maxMsgNums", pullBatch, "maxMsgBytes", 256<<10, "sysFlag", flags, "commitOffset", request.Commit, "suspendTimeoutMillis", wait.Milliseconds(),
 		"subVersion", 0, "expressionType", "TAG", "bname", queue.Broker)...)
 	e.parse = func(reply *remoting.Frame) (_ any, err error) {
-		pulled, messages, err = parsePull(reply, code)
+		if pulled, messages, err = parsePull(reply, code); err == nil {
+			c.noteSuggestion(queue, reply.Fields.Read().Int64("suggestWhichBrokerId"))
+		}
 		return pulled, err
 	}
 	err := c.do(e)
@@ -59,7 +65,7 @@ func parsePull(reply *remoting.Frame, request int) (pulled call.Pulled, messages
 	return pulled, messages, fields.Err()
 }
 
-// keepPulling fills a queue's buffer until the queue is dropped. Each pull commits too.
+// keepPulling fills a queue's buffer until the queue is dropped. Each pull from the master commits too.
 func (c *Consumer) keepPulling(a *assignment) {
 	for next, pause := a.committable(), time.Duration(0); c.sleep(pause) && !a.isDropped(); {
 		if granted, _ := a.lockState(); a.full() || c.Orderly && !granted {

@@ -55,7 +55,7 @@ func (r *Reader) Read(queue call.Queue, offset int64) (next int64) {
 func (c *Client) SendAndPull(address, topic, group string, messages []call.Message) {
 	queue := remoting.Queue{Broker: "any", Topic: topic}
 	c.mu.Lock()
-	c.brokers[queue.Broker] = address
+	c.brokers[queue.Broker] = map[int64]string{0: address}
 	c.mu.Unlock()
 	_, _ = c.try(group, newOutgoing(c.config.Seed, topic, messages), queue, callTimeout)
 	_, _, _ = c.pull(queue, call.Pull{Group: group}, 0)

@@ -50,8 +50,9 @@ func (c *Client) fetchRoute(topic string) *remoting.Route {
 		return &remoting.Route{}
 	}
 	c.routes[topic] = route
+	clear(c.brokers) // Every topic has the same names, and the Java client forgets one that no route has.
 	for _, broker := range route.Brokers {
-		c.brokers[broker.Name] = route.Master(broker.Name)
+		c.brokers[broker.Name] = broker.Addresses
 	}
 	return route
 }
@@ -74,7 +75,24 @@ func (c *Client) pickNameServer() string {
 func (c *Client) addressOf(broker string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.brokers[broker]
+	return c.brokers[broker][0]
+}
+
+// pullAddress follows the last pull's suggestion, or else takes the master.
+func (c *Client) pullAddress(queue remoting.Queue) (address string, slave bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	addresses, id := c.brokers[queue.Broker], c.suggested[queue]
+	if addresses[id] == "" {
+		id = 0
+	}
+	return addresses[id], id != 0
+}
+
+func (c *Client) noteSuggestion(queue remoting.Queue, id int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.suggested[queue] = id
 }
 
 // tellAll makes a call at each broker name in turn, and reports whether any succeeded.
@@ -83,7 +101,7 @@ func (c *Client) tellAll(name string, frame *remoting.Frame) (told bool) {
 	brokers := maps.Clone(c.brokers)
 	c.mu.Unlock()
 	for _, broker := range slices.Sorted(maps.Keys(brokers)) {
-		told = c.do(exchange{name: name, request: brokers[broker], address: brokers[broker], frame: frame}) == nil || told
+		told = c.do(exchange{name: name, request: brokers[broker][0], address: brokers[broker][0], frame: frame}) == nil || told
 	}
 	return told
 }
