@@ -39,11 +39,11 @@ func newFolder(path string, lock *os.File) *folder {
 }
 
 func (f *folder) newDir(shard uint32) *Dir {
-	dir := &Dir{folder: f, shard: shard}
+	var reserve *disk.Reserve
 	if f.space != nil {
-		dir.reserve = f.space.Sibling()
+		reserve = f.space.Sibling()
 	}
-	return dir
+	return &Dir{folder: f, shard: shard, reserve: reserve}
 }
 
 // names is what one group has in a data folder.
