@@ -35,7 +35,8 @@ func (c *Client) pull(queue remoting.Queue, request call.Pull, wait time.Duratio
 		"subVersion", 0, "expressionType", "TAG", "bname", queue.Broker)...)
 	e.parse = func(reply *remoting.Frame) (_ any, err error) {
 		if pulled, messages, err = parsePull(reply, code); err == nil {
-			c.noteSuggestion(queue, reply.Fields.Read().Int64("suggestWhichBrokerId"))
+			fields := reply.Fields.Read()
+			c.noteSuggestion(queue, fields.Int64("suggestWhichBrokerId"))
 		}
 		return pulled, err
 	}
