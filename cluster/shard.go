@@ -137,6 +137,15 @@ func (s *Shard) Leadership() Leadership { return s.replica.Leadership() }
 // It may step back.
 func (s *Shard) Now() int64 { return s.replica.Now() }
 
+// AtRest calls do between two of this leader's entries, so that a step of the clock overtakes none.
+func (s *Shard) AtRest(do func()) error {
+	leader, err := s.replica.Leader()
+	if err != nil {
+		return err
+	}
+	return leader.AtRest(do)
+}
+
 // Checkpoint persists the state and compacts the Raft log now. It works on any node.
 func (s *Shard) Checkpoint(ctx context.Context) error { return s.replica.Checkpoints().Take(ctx) }
 

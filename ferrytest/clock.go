@@ -34,31 +34,38 @@ func (b *Broker) Advance(by time.Duration) {
 	// A consumer that keeps its messages is waited for once, and not at every stop.
 	patient := true
 	for stops := 0; stops == 0 || by > 0; stops++ {
-		patient = patient && b.awaitHandlers()
-		step := by
-		if tick := b.nextTick(); stops < maxStops && tick <= b.Now().Add(by).UnixMilli() {
-			step = min(by, max(0, time.UnixMilli(tick).Sub(b.Now())))
+		step := func() {
+			stride := by
+			if tick := b.nextTick(); stops < maxStops && tick <= b.Now().Add(by).UnixMilli() {
+				stride = min(by, max(0, time.UnixMilli(tick).Sub(b.Now())))
+			}
+			b.ahead.Add(int64(stride))
+			by -= stride
 		}
-		b.ahead.Add(int64(step))
-		by -= step
+		if patient = patient && b.afterHandlers(step); !patient {
+			step()
+		}
 		b.awaitFiring()
 	}
 }
 
-// awaitHandlers reports whether the consumers came to rest in time.
-func (b *Broker) awaitHandlers() bool {
+// afterHandlers calls step once the consumers have come to rest, and reports whether they did in time.
+// No lease can begin meanwhile, which the step would end at once.
+func (b *Broker) afterHandlers(step func()) (stepped bool) {
 	b.t.Helper()
-	state := b.node.Cluster().FSM()
-	for deadline := time.Now().Add(handlerWait); time.Now().Before(deadline); {
-		applied := state.Applied()
+	node := b.node.Cluster()
+	for deadline := time.Now().Add(handlerWait); !stepped && time.Now().Before(deadline); {
+		applied := node.FSM().Applied()
 		time.Sleep(quietTime)
-		holders, err := state.Plan().DueLeave(func(_, _ string) bool { return true })
-		b.check("read the leases", err)
-		if holders == nil && state.Applied() == applied {
-			return true
-		}
+		b.check("pause the broker", node.AtRest(func() {
+			holders, err := node.FSM().Plan().DueLeave(func(_, _ string) bool { return true })
+			b.check("read the leases", err)
+			if stepped = holders == nil && node.FSM().Applied() == applied; stepped {
+				step()
+			}
+		}))
 	}
-	return false
+	return stepped
 }
 
 func (b *Broker) nextTick() int64 {

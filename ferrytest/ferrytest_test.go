@@ -159,6 +159,27 @@ func TestAdvanceFiresEachTickOnTheWay(t *testing.T) {
 	}
 }
 
+func TestAdvanceEndsNoLeaseThatIsOnItsWayToTheLog(t *testing.T) {
+	t.Parallel()
+	broker, stamped := ferrytest.Start(t), make(chan struct{})
+	broker.StallEntries(stamped)
+	c := broker.Client()
+	send(t, c, "jobs", client.Message{Body: []byte("report")})
+	must(t, c.Admin().CreateGroup(t.Context(), "g", client.GroupConfig{}, "jobs"))
+	next := consume(t, c, "jobs", func(*client.Delivery) error {
+		time.Sleep(200 * time.Millisecond) // A quick ack would still count after the lease had ended.
+		return nil
+	})
+	select {
+	case <-stamped:
+	case <-time.After(time.Minute):
+		t.Fatal("no entry has stalled")
+	}
+	broker.Advance(time.Hour)
+	next()
+	broker.Advance(0) // It waits for the ack. A second delivery then fails the test as it ends.
+}
+
 func TestLongAdvanceGoesStraightOnAfterAThousandTicks(t *testing.T) {
 	t.Parallel()
 	broker := ferrytest.Start(t)

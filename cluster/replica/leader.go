@@ -43,6 +43,16 @@ func (l *Leader) Propose(ctx context.Context, p Proposal) (result any, err error
 	return l.proposer.propose(ctx, p)
 }
 
+// AtRest calls do while every stamped entry has been applied, and no other is stamped.
+func (l *Leader) AtRest(do func()) error {
+	defer l.proposer.pause()()
+	if !lifecycle.Poll(l.ctx, time.Millisecond, l.proposer.idle) {
+		return l.errNotLeader()
+	}
+	do()
+	return nil
+}
+
 // Hears reports whether a follower has answered lately.
 func (l *Leader) Hears(id string) bool {
 	return l.followers.get(id).heardSince(time.Now().Add(-l.timeouts.RPC()))
