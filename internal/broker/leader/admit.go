@@ -26,7 +26,7 @@ func (l *Leader) Admit(ctx context.Context, call *forwardpb.Call, requestBytes i
 	case <-ctx.Done():
 		return nil, ErrNotLeader
 	}
-	if err = l.follower.admit(ctx); err != nil {
+	if err = l.awaitRevision(ctx); err != nil {
 		return nil, err
 	}
 	done = func() {}

@@ -28,7 +28,7 @@ type follower struct {
 	current chan struct{}
 }
 
-func (f *follower) run() {
+func (f *follower) followCatalog() {
 	markCurrent := sync.OnceFunc(func() { close(f.current) })
 	for f.id != shardid.Catalog && f.active.Err() == nil {
 		catalog := f.catalog()
@@ -73,15 +73,15 @@ func (f *follower) follows() bool {
 func (f *follower) awaitLatest() {
 	for f.follows() {
 		revision, err := f.keeper.Revision(f.active)
-		if err == nil && f.admit(WithRevision(f.active, revision)) == nil || !f.sleep(followWait, nil) {
+		if err == nil && f.awaitRevision(WithRevision(f.active, revision)) == nil || !f.sleep(followWait, nil) {
 			return
 		}
 	}
 }
 
-// admit waits until the shard has the revision that a call needs. A new leader also takes what its
+// awaitRevision waits until the shard has the revision that a call needs. A new leader also takes what its
 // node knows first, since the shard may have missed changes that the caller has not heard of either.
-func (f *follower) admit(ctx context.Context) error {
+func (f *follower) awaitRevision(ctx context.Context) error {
 	if !f.follows() {
 		return nil
 	}

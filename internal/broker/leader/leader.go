@@ -163,14 +163,14 @@ func (l *Leader) Run() {
 	running.Go(l.loops.cleanUp)
 	running.Go(func() {
 		// While the shard had no leader, a retention may have been lengthened to save its messages.
-		l.follower.awaitLatest()
+		l.awaitLatest()
 		l.loops.enforceRetention()
 	})
 	running.Go(l.loops.releaseLeases)
 	running.Go(l.queueReader.lapseLeases)
 	running.Go(l.queueReader.countPlainReads)
 	running.Go(l.checker.run)
-	running.Go(l.follower.run)
+	running.Go(l.followCatalog)
 	running.Go(l.registrar.run)
 	running.Go(l.rosters.run)
 	running.Go(l.rosters.notices.run)
