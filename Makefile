@@ -21,7 +21,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name target -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-long test-install test-clients test-classic test-console test-http test-chart test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-long test-long-nodes test-long-state test-install test-clients test-classic test-console test-http test-chart test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -51,12 +51,17 @@ test: ## run the Go tests but for the long ones, with the race detector if there
 	$(GO) -C scripts/jepsen test -count 1 -timeout 20m -skip '^TestLong' ./...
 	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test ./...)
 
+test-long: test-long-nodes test-long-state ## run the Go tests whose names start with TestLong
+
 # Only the packages that have such a test are linked. The reverse order starts the slowest early.
 # Clusters mostly wait, so more tests run at once than two cores would be given.
-test-long: ## run the Go tests whose names start with TestLong
-	$(GO_TEST) -timeout 20m -parallel 4 -run '^TestLong' $$($(GO) list ./... | sed "s,^$$($(GO) list -m),.," | sort -r | \
+test-long-nodes:
+	$(GO_TEST) -timeout 20m -parallel 4 -run '^TestLong' $$($(GO) list ./... | sed "s,^$$($(GO) list -m),.," | grep -v '^./fsm' | sort -r | \
 		while read -r package; do grep -qs '^func TestLong' "$$package"/*_test.go && echo "$$package"; done)
 	$(GO) -C scripts/jepsen test -timeout 20m -run '^TestLong' ./...
+
+test-long-state:
+	$(GO_TEST) -timeout 30m -run '^TestLong' ./fsm/...
 
 test-install: ## install from a git URL and from this machine's tarball, run each, and then the demo; needs git
 	bash scripts/test-install.sh
