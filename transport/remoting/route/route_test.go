@@ -53,6 +53,9 @@ func TestRoutesFollowTheLiveNodes(t *testing.T) {
 	c := nodetest.Start(t, 3)
 	asked, leader := c.Follower(), c.Leader()
 	client := remotingtest.Dial(t, asked)
+	// Only a leader answers for a topic that a node lacks.
+	leader.Send("orders", nodetest.Messages("m", 1)...)
+	c.Verify()
 	awaitWriters(c, client, leaderFirst(c))
 	leader.Crash()
 	awaitWriters(c, client, leaderFirst(c))
